@@ -1,0 +1,26 @@
+// Formats error messages.
+#include "base/error.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+void error_set(Error *error, bool usage, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(error->message, sizeof error->message, format, arguments);
+    va_end(arguments);
+    error->usage = usage;
+    // Messages quote users' text, which must not add lines or steer the terminal.
+    for (char *c = error->message; *c; c++)
+        if ((unsigned char)*c < ' ' || *c == 0x7f) *c = '?';
+}
+
+void error_locate(Error *error, const char *format, ...) {
+    Error cause = *error;
+    char where[sizeof cause.message];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(where, sizeof where, format, arguments);
+    va_end(arguments);
+    error_set(error, cause.usage, "%s: %s", where, cause.message);
+}

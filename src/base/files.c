@@ -1,0 +1,137 @@
+// Files and folders on POSIX.
+#include "base/files.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+char *path_join(Arena *arena, const char *folder, const char *name) {
+    return arena_format(arena, "%s%s%s", folder, path_has_ending(folder, "/") ? "" : "/", name);
+}
+
+bool path_exists(const char *path) { return access(path, F_OK) == 0; }
+
+bool path_is_folder(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+bool path_has_ending(const char *path, const char *ending) {
+    size_t length = strlen(path), tail = strlen(ending);
+    return length >= tail && strcasecmp(path + length - tail, ending) == 0;
+}
+
+static void unmap(void *mapping) {
+    const Bytes *bytes = mapping;
+    munmap((void *)bytes->data, bytes->size);
+}
+
+bool file_map(Bytes *bytes, Arena *arena, const char *path, Error *error) {
+    struct stat status;
+    if (stat(path, &status)) return FAIL(error, "cannot open %s: %s", path, strerror(errno));
+    if (!S_ISREG(status.st_mode)) return FAIL(error, "%s is not a regular file", path);
+    *bytes = (Bytes){(const uint8_t *)"", 0};
+    if (status.st_size == 0) return true;
+    int file = open(path, O_RDONLY);
+    if (file < 0) return FAIL(error, "cannot open %s: %s", path, strerror(errno));
+    void *data = mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, file, 0);
+    int cause = errno;
+    close(file);
+    if (data == MAP_FAILED) return FAIL(error, "cannot map %s: %s", path, strerror(cause));
+    Bytes *mapping = NEW(arena, Bytes, 1);
+    *bytes = *mapping = (Bytes){data, status.st_size};
+    arena_defer(arena, unmap, mapping);
+    return true;
+}
+
+static const char *parent_of(Arena *arena, const char *path) {
+    return dirname(arena_format(arena, "%s", path));
+}
+
+bool folder_create(const char *path, Error *error) {
+    if (path_is_folder(path)) return true;
+    SCOPED_ARENA(arena);
+    if (!folder_create(parent_of(&arena, path), error)) return false;
+    if (mkdir(path, 0777) == 0 || path_is_folder(path)) return true;
+    return FAIL(error, "cannot create the folder %s: %s", path, strerror(errno));
+}
+
+static int is_visible(const struct dirent *entry) { return entry->d_name[0] != '.'; }
+static int by_bytes(const struct dirent **a, const struct dirent **b) {
+    return strcmp((*a)->d_name, (*b)->d_name);
+}
+
+bool folder_list(Strings *paths, Arena *arena, const char *folder, Error *error) {
+    struct dirent **entries;
+    int count = scandir(folder, &entries, is_visible, by_bytes);
+    if (count < 0) return FAIL(error, "cannot list %s: %s", folder, strerror(errno));
+    for (int i = 0; i < count; i++) {
+        PUSH(arena, *paths, path_join(arena, folder, entries[i]->d_name));
+        free(entries[i]);
+    }
+    free(entries);
+    return true;
+}
+
+bool folder_walk(Strings *files, Arena *arena, const char *path, Error *error) {
+    struct stat status; // a loop of links ends here too, with ELOOP
+    if (stat(path, &status)) return FAIL(error, "cannot open %s: %s", path, strerror(errno));
+    if (!S_ISDIR(status.st_mode)) {
+        PUSH(arena, *files, path);
+        return true;
+    }
+    Strings children = {0};
+    if (!folder_list(&children, arena, path, error)) return false;
+    for (int64_t i = 0; i < children.count; i++)
+        if (!folder_walk(files, arena, children.items[i], error)) return false;
+    return true;
+}
+
+static void discard(void *resource) {
+    Output *output = resource;
+    if (output->stream) fclose(output->stream);
+    if (output->partial) unlink(output->partial);
+}
+
+Output *output_open(Arena *arena, const char *path, Error *error) {
+    Output *output = NEW(arena, Output, 1);
+    *output = (Output){.path = path, .partial = arena_format(arena, "%s.partial", path)};
+    output->stream = fopen(output->partial, "wb");
+    if (!output->stream) {
+        error_set(error, false, "cannot write %s: %s", path, strerror(errno));
+        return NULL;
+    }
+    arena_defer(arena, discard, output);
+    return output;
+}
+
+bool output_commit(Output *output, Error *error) {
+    FILE *stream = output->stream;
+    if (fflush(stream) || ferror(stream) || fsync(fileno(stream)) || rename(output->partial, output->path))
+        return FAIL(error, "cannot write %s: %s", output->path, strerror(errno));
+    fclose(stream);
+    output->stream = NULL;
+    output->partial = NULL;
+    // The rename itself is durable once its folder is synced. Some file systems cannot do that.
+    SCOPED_ARENA(arena);
+    int folder = open(parent_of(&arena, output->path), O_RDONLY | O_DIRECTORY);
+    if (folder < 0) return true;
+    int cause = fsync(folder) ? errno : 0;
+    close(folder);
+    return !cause || cause == EINVAL || FAIL(error, "cannot sync %s: %s", output->path, strerror(cause));
+}
+
+bool file_write(const char *path, const void *data, int64_t size, Error *error) {
+    SCOPED_ARENA(arena);
+    Output *output = output_open(&arena, path, error);
+    if (!output) return false;
+    fwrite(data, 1, size, output->stream);
+    return output_commit(output, error);
+}

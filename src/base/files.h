@@ -1,0 +1,40 @@
+// Files and folders: mapping, listing, and writes that appear whole or not at all.
+#pragma once
+
+#include "base/arena.h"
+#include "base/error.h"
+
+#include <stdio.h>
+
+typedef struct {
+    const uint8_t *data;
+    int64_t size;
+} Bytes;
+
+char *path_join(Arena *arena, const char *folder, const char *name);
+bool path_exists(const char *path);
+bool path_is_folder(const char *path);
+bool path_has_ending(const char *path, const char *ending); // in either case
+
+// Read-only, until the arena is freed.
+bool file_map(Bytes *bytes, Arena *arena, const char *path, Error *error);
+
+bool folder_create(const char *path, Error *error); // with its parents
+
+// Appends the paths in a folder, in byte order whatever the locale. Hidden names are left out.
+bool folder_list(Strings *paths, Arena *arena, const char *folder, Error *error);
+
+// Appends the path if it is a file, else every file beneath it, in the same order.
+bool folder_walk(Strings *files, Arena *arena, const char *path, Error *error);
+
+// A file written aside, as PATH.partial. Write to `stream` unchecked: output_commit reports any failure, and
+// only then syncs and renames. Freeing the arena first removes what was written.
+typedef struct {
+    FILE *stream;
+    const char *path, *partial;
+} Output;
+
+Output *output_open(Arena *arena, const char *path, Error *error);
+bool output_commit(Output *output, Error *error);
+
+bool file_write(const char *path, const void *data, int64_t size, Error *error);

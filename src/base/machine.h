@@ -1,0 +1,15 @@
+// What this process may use: cores, memory, and a clock.
+#pragma once
+
+#include "base/error.h"
+
+double seconds_now(void);
+
+// OMP_NUM_THREADS if set, else the physical cores that affinity and the cgroup's quota allow.
+int usable_cores(void);
+
+// Installed memory, or the cgroup's limit if lower. Not what is free now, so that plans repeat.
+int64_t usable_memory(void);
+
+// Fails with "<what> needs X GB, but ...; <remedy>" unless that many bytes fit.
+bool memory_check(double bytes, const char *what, const char *remedy, Error *error);
