@@ -1,0 +1,45 @@
+// The one reader of users' text: plain files, JSON Lines and folders of them, gzipped or not.
+//
+//     TextPart part;
+//     int status;
+//     while ((status = text_next(reader, &part, error)) > 0) use(part);
+//     return status == 0;
+#pragma once
+
+#include "base/json.h"
+
+enum { TEXT_PART_BYTES = 1 << 16, MAX_JSON_LINE_BYTES = 1 << 28 };
+
+// The length of the longest prefix that is whole, valid UTF-8.
+int64_t utf8_valid_prefix(const char *text, int64_t size);
+static inline bool utf8_continues(char byte) { return (byte & 0xc0) == 0x80; }
+
+// Valid until the next call to its reader.
+typedef struct {
+    json_t *value; // an object
+    const char *path;
+    int64_t line;
+} JsonRow;
+
+typedef struct JsonLines JsonLines;
+
+// One file, whatever its name. Blank lines are skipped; a file with no rows is an error.
+JsonLines *json_lines_open(Arena *arena, const char *path, Error *error);
+int json_lines_next(JsonLines *lines, JsonRow *row, Error *error); // 1, or 0 at the end, or -1 on failure
+
+// Whole characters of one document, 1 to TEXT_PART_BYTES bytes. Valid until the next call to its reader.
+typedef struct {
+    const char *text;
+    int64_t size;
+    bool starts_document;
+    const char *path;
+} TextPart;
+
+typedef struct TextReader TextReader;
+
+// A plain file is one document. So is the `text` of each row in a .jsonl, .ndjson or .json file.
+TextReader *text_open(Arena *arena, Strings paths, Error *error);
+int text_next(TextReader *reader, TextPart *part, Error *error); // 1, or 0 at the end, or -1 on failure
+
+// The bytes that the files take on disk, compressed or not, or -1 on failure.
+int64_t text_size_on_disk(Strings paths, Error *error);
