@@ -21,7 +21,3 @@ bool open_class_folders(Dataset *dataset, Arena *arena, Strings folders, Error *
 
 // image_load, rounded to the 256 levels that the cache can hold.
 bool load_rounded(Image *out, const char *path, Error *error);
-
-// Runs task(context, i, error) for each i below count, and returns the error of the first i that fails.
-typedef bool Task(void *context, int64_t index, Error *error);
-bool run_tasks(Task *task, void *context, int64_t count, int threads, Error *error);
