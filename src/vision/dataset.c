@@ -10,16 +10,21 @@
 
 enum { HASHED_IMAGES = 64, HASHED_BYTES = 1 << 16, STATISTICS_IMAGES = 2048, STATISTICS_VALUES = 1 << 24 };
 
-Part part_named(const char *word) {
-    static const struct {
-        const char *word;
-        Part part;
-    } WORDS[] = {{"train", PART_TRAIN},      {"training", PART_TRAIN},
-                 {"test", PART_TEST},        {"testing", PART_TEST},
-                 {"t10k", PART_TEST},        {"val", PART_VALIDATION},
-                 {"valid", PART_VALIDATION}, {"validation", PART_VALIDATION}};
-    for (int64_t i = 0; i < COUNT(WORDS); i++)
-        if (strcasecmp(word, WORDS[i].word) == 0) return WORDS[i].part;
+bool has_word(const char *name, const char *const *words) {
+    for (size_t length; *name; name += length + (name[length] != 0)) {
+        length = strcspn(name, "_-. ");
+        for (const char *const *word = words; *word; word++)
+            if (strlen(*word) == length && strncasecmp(name, *word, length) == 0) return true;
+    }
+    return false;
+}
+
+Part part_named(const char *name) {
+    static const char *const WORDS[PARTS][4] = {[PART_TRAIN] = {"train", "training"},
+                                                [PART_TEST] = {"test", "testing", "t10k"},
+                                                [PART_VALIDATION] = {"val", "valid", "validation"}};
+    for (Part part = 0; part < PARTS; part++)
+        if (has_word(name, WORDS[part])) return part;
     return PART_UNNAMED;
 }
 
@@ -27,12 +32,9 @@ static bool open_path(Dataset *dataset, Arena *arena, const char *path, Error *e
     const char *only = path_is_folder(path) ? NULL : basename(path);
     if (!path_exists(path)) return FAIL(error, "%s does not exist; check the path", path);
     Strings entries = {0}, folders = {0};
-    if (!folder_list(&entries, arena,
-                     !only          ? path
-                     : only == path ? "."
-                                    : arena_format(arena, "%.*s", (int)(only - path), path),
-                     error))
-        return false;
+    const char *folder = path;
+    if (only) folder = only == path ? "." : arena_format(arena, "%.*s", (int)(only - path), path);
+    if (!folder_list(&entries, arena, folder, error)) return false;
     if (!open_arrays(dataset, arena, entries, only, error)) return false;
     if (!dataset->train.count && !open_cifar(dataset, arena, entries, only, error)) return false;
     if (dataset->train.count) return true;
@@ -47,9 +49,10 @@ static bool open_path(Dataset *dataset, Arena *arena, const char *path, Error *e
 }
 
 static void name_classes(Dataset *dataset, Arena *arena) {
-    for (const Split *split = &dataset->train; split; split = split == &dataset->test ? NULL : &dataset->test)
-        for (int64_t i = 0; i < split->count; i++)
-            dataset->classes = max64(dataset->classes, split->labels[i] + 1);
+    const Split *splits[] = {&dataset->train, &dataset->test};
+    for (int64_t s = 0; s < COUNT(splits); s++)
+        for (int64_t i = 0; i < splits[s]->count; i++)
+            dataset->classes = max64(dataset->classes, splits[s]->labels[i] + 1);
     for (int64_t i = dataset->class_names.count; i < dataset->classes; i++)
         PUSH(arena, dataset->class_names, arena_format(arena, "%" PRId64, i));
 }

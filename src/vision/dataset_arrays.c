@@ -6,31 +6,17 @@
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
-#include <strings.h>
 
 typedef enum { IMAGES, LABELS, ROLES } Role;
 
-static bool is_among(const char *word, const char *const *words) {
-    for (; *words; words++)
-        if (strcasecmp(word, *words) == 0) return true;
-    return false;
-}
-
-// What the words of a name such as x_train.npy or t10k-labels-idx1-ubyte.gz say. ROLES for any other file.
-static Role role_of(Part *part, Arena *arena, const char *path) {
+// What a name such as x_train.npy or t10k-labels-idx1-ubyte.gz says that it holds. ROLES for any other file.
+static Role role_of(const char *name) {
     static const char *const IMAGE_WORDS[] = {"x", "images", "image", "imgs", "data", "volumes", NULL};
     static const char *const LABEL_WORDS[] = {"y", "labels", "label", "targets", NULL};
-    Role role = ROLES;
-    *part = PART_UNNAMED;
-    if (!path_has_ending(path, ".npy") && !path_has_ending(path, "ubyte") &&
-        !path_has_ending(path, "ubyte.gz"))
-        return role;
-    for (char *rest = arena_format(arena, "%s", basename(path)), *word; (word = strsep(&rest, "_-. "));) {
-        if (is_among(word, IMAGE_WORDS) && role == ROLES) role = IMAGES;
-        if (is_among(word, LABEL_WORDS)) role = LABELS;
-        if (*part == PART_UNNAMED) *part = part_named(word);
-    }
-    return path_is_folder(path) ? ROLES : role;
+    if (!path_has_ending(name, ".npy") && !path_has_ending(name, "ubyte") &&
+        !path_has_ending(name, "ubyte.gz"))
+        return ROLES;
+    return has_word(name, LABEL_WORDS) ? LABELS : has_word(name, IMAGE_WORDS) ? IMAGES : ROLES;
 }
 
 static bool open_array(Array *array, Arena *arena, const char *path, const DatasetSource *source,
@@ -83,15 +69,13 @@ static bool open_pair(Split *split, Arena *arena, const char *const paths[ROLES]
 
 bool open_arrays(Dataset *dataset, Arena *arena, Strings entries, const char *only, Error *error) {
     const char *paths[PARTS][ROLES] = {0};
-    Part wanted = PARTS;
-    if (only && role_of(&wanted, arena, only) != IMAGES) return true;
+    if (only && role_of(only) != IMAGES) return true;
     for (int64_t i = 0; i < entries.count; i++) {
-        const char *path = entries.items[i];
-        Part part;
-        Role role = role_of(&part, arena, path);
-        if (role == ROLES ||
-            (only && (part != wanted || (role == IMAGES && strcmp(basename(path), only) != 0))))
-            continue;
+        const char *path = entries.items[i], *name = basename(path);
+        Part part = part_named(name);
+        Role role = role_of(name);
+        if (role == ROLES || path_is_folder(path)) continue;
+        if (only && (role == IMAGES ? strcmp(name, only) != 0 : part != part_named(only))) continue;
         const char *earlier = paths[part][role];
         if (!earlier)
             paths[part][role] = path;

@@ -39,7 +39,7 @@ static bool read_split(Dataset *dataset, Split *split, Arena *arena, Strings pat
     *split = (Split){.count = items.count,
                      .labels = labels.items,
                      .items = items.items,
-                     .format = {dataset->shape, SAMPLE_UINT8, NULL, 1, SIDE, 0, PLANE}};
+                     .format = {dataset->shape, SAMPLE_UINT8, NULL, 1, SIDE, 0, .channel_step = PLANE}};
     return true;
 }
 

@@ -124,28 +124,35 @@ static ImageShape commonest_shape(ImageShape *shapes, int64_t count) {
     return best;
 }
 
-bool open_class_folders(Dataset *dataset, Arena *arena, Strings folders, Error *error) {
-    Strings parts[PARTS] = {0}; // the class folders of each
+// Finds the class folders of each part. Without a division, all of `folders` are the training classes.
+static bool divide(Strings parts[PARTS], Arena *arena, Strings folders, const char *path, Error *error) {
+    bool few = folders.count <= PARTS, named[PARTS] = {0};
     for (int64_t i = 0; i < folders.count; i++) {
-        Part part = part_named(basename(folders.items[i]));
+        const char *name = basename(folders.items[i]);
+        Part part = few || !strpbrk(name, "_-. ") ? part_named(name) : PART_UNNAMED; // test_tube is a class
         Strings entries = {0};
         if (part == PART_UNNAMED || parts[part].count) continue;
         if (!folder_list(&entries, arena, folders.items[i], error)) return false;
         keep_folders(&parts[part], arena, entries);
-        if (part != PART_TRAIN || parts[part].count) continue;
-        for (int64_t j = 0; j < folders.count; j++) // alone, "train" may be a class of vehicle
-            if (part_named(basename(folders.items[j])) > PART_UNNAMED)
-                return FAIL(error, "%s has no class folders; put its images in a folder for each class",
-                            folders.items[i]);
+        named[part] = true;
     }
-    bool divided = parts[PART_TRAIN].count;
-    if (!divided && (parts[PART_TEST].count || parts[PART_VALIDATION].count))
+    if (parts[PART_TRAIN].count) return true;
+    parts[PART_TRAIN] = folders; // among them "train" may be a class of vehicle
+    if (parts[PART_TEST].count || parts[PART_VALIDATION].count ||
+        (named[PART_TRAIN] && (named[PART_TEST] || named[PART_VALIDATION])))
         return FAIL(error,
-                    "%s has a test or validation folder but none named train; rename that one, or give it as "
-                    "the data",
-                    dataset->source.path);
+                    "%s has a test or validation folder but no train/CLASS folders; put the training images "
+                    "in such folders",
+                    path);
+    return true;
+}
+
+bool open_class_folders(Dataset *dataset, Arena *arena, Strings folders, Error *error) {
+    Strings parts[PARTS] = {0};
     Split *train = &dataset->train, *test = &dataset->test;
-    if (!list_split(dataset, train, arena, divided ? parts[PART_TRAIN] : folders, error)) return false;
+    if (!divide(parts, arena, folders, dataset->source.path, error) ||
+        !list_split(dataset, train, arena, parts[PART_TRAIN], error))
+        return false;
     if (dataset->class_names.count < 2) {
         train->count = 0;
         return true;

@@ -7,8 +7,11 @@
 // In order of preference: the first one present is trained on, the second tested on.
 typedef enum { PART_TRAIN, PART_UNNAMED, PART_TEST, PART_VALIDATION, PARTS } Part;
 
-// The part that a word such as "t10k" or "Val" names.
-Part part_named(const char *word);
+// Whether a name such as X_train.npy has one of the words, in either case. The list ends with NULL.
+bool has_word(const char *name, const char *const *words);
+
+// The part that a name such as "t10k-images" or "Val" speaks of.
+Part part_named(const char *name);
 
 // `entries` are the paths in the data's folder. With none of its kind there, a reader succeeds and leaves
 // train.count at 0. `only`, unless NULL, is the one file of images that was asked for.

@@ -34,14 +34,22 @@ static void reverse_axis(Pixels *pixels, int64_t *step, int64_t size) {
 
 static void turn_upright(Picture *picture, int orientation) {
     Pixels *pixels = &picture->pixels;
+    Box *extent = &pixels->extent;
     if (orientation >= 5) {
         swap(&pixels->x_step, &pixels->y_step);
         swap(&pixels->shape.width, &pixels->shape.height);
         swap(&picture->stored.width, &picture->stored.height);
+        *extent = (Box){0, 0, 0, extent->height, extent->width, extent->depth};
         orientation -= 4;
     }
-    if (orientation == 2 || orientation == 3) reverse_axis(pixels, &pixels->x_step, pixels->shape.width);
-    if (orientation == 3 || orientation == 4) reverse_axis(pixels, &pixels->y_step, pixels->shape.height);
+    if (orientation == 2 || orientation == 3) {
+        reverse_axis(pixels, &pixels->x_step, pixels->shape.width);
+        extent->x = (double)pixels->shape.width - extent->width;
+    }
+    if (orientation == 3 || orientation == 4) {
+        reverse_axis(pixels, &pixels->y_step, pixels->shape.height);
+        extent->y = (double)pixels->shape.height - extent->height;
+    }
 }
 
 static bool decode_array(Picture *picture, Bytes file, ImageShape target, Error *error) {

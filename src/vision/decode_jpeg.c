@@ -87,6 +87,8 @@ static bool read_picture(Picture *picture, Arena *arena, j_decompress_ptr jpeg, 
     if (jpeg->out_color_space == JCS_CMYK) cmyk_to_rgb(rows, image_pixel_count(shape));
     jpeg_finish_decompress(jpeg);
     picture->pixels = pixels_packed(shape, SAMPLE_UINT8, rows);
+    double reduction = jpeg->scale_denom;
+    picture->pixels.extent = (Box){0, 0, 0, jpeg->image_width / reduction, jpeg->image_height / reduction, 1};
     return true;
 }
 

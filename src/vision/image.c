@@ -24,7 +24,7 @@ bool image_shape_check(ImageShape shape, Error *error) {
 
 Pixels pixels_packed(ImageShape shape, SampleType type, const void *data) {
     int64_t row = shape.width * shape.channels;
-    return (Pixels){shape, type, data, shape.channels, row, row * shape.height, 1};
+    return (Pixels){shape, type, data, shape.channels, row, row * shape.height, .channel_step = 1};
 }
 
 // sum[i * sum_step] += weight * samples[i * step], with integers scaled to 0..1.
@@ -98,8 +98,8 @@ static inline __attribute__((always_inline)) void filter_row_as(float *restrict 
         const float *in = line + columns->first[x] * channels, *weights = columns->weights + x * taps;
 #pragma GCC unroll 3
         for (int64_t c = 0; c < channels; c++) {
-            float sum = weights[0] * in[c];
-            for (int64_t t = 1; t < taps; t++) sum += weights[t] * in[t * channels + c];
+            float sum = 0;
+            for (int64_t t = 0; t < taps; t++) sum += weights[t] * in[t * channels + c];
             out[x * channels + c] = sum;
         }
     }
@@ -146,15 +146,20 @@ void image_resize(Image *out, const Pixels *source, Box box) {
     }
 }
 
-static Box box_for(const Image *out, ImageShape from) {
-    Box box = {.width = from.width, .height = from.height, .depth = from.depth};
+static Box box_for(const Image *out, const Pixels *source) {
+    ImageShape from = source->shape;
+    Box box = source->extent.width > 0 ? source->extent : (Box){0, 0, 0, from.width, from.height, from.depth};
     if (out->fit == FIT_STRETCH) return box;
     ImageShape to = out->shape;
     double scale = fmin(box.width / to.width, box.height / to.height);
     if (to.depth > 1) scale = fmin(scale, box.depth / to.depth);
     double width = scale * to.width, height = scale * to.height, depth = to.depth > 1 ? scale * to.depth : 1;
-    return (Box){
-        (box.width - width) / 2, (box.height - height) / 2, (box.depth - depth) / 2, width, height, depth};
+    return (Box){box.x + (box.width - width) / 2,
+                 box.y + (box.height - height) / 2,
+                 (box.depth - depth) / 2,
+                 width,
+                 height,
+                 depth};
 }
 
 bool image_fit(Image *out, const Pixels *source, Error *error) {
@@ -172,6 +177,6 @@ bool image_fit(Image *out, const Pixels *source, Error *error) {
     if (from.channels != to.channels && from.channels * to.channels != 3)
         return FAIL(error, "the image has %" PRId64 " channels; give one with %" PRId64, from.channels,
                     to.channels);
-    image_resize(out, source, box_for(out, from));
+    image_resize(out, source, box_for(out, source));
     return true;
 }

@@ -24,18 +24,19 @@ typedef struct {
 
 typedef enum { SAMPLE_UINT8, SAMPLE_UINT16, SAMPLE_FLOAT32, SAMPLE_FLOAT64 } SampleType;
 
+// In pixels, with edges at whole numbers.
+typedef struct {
+    double x, y, z, width, height, depth;
+} Box;
+
 // An image as it is stored. Steps count samples, so planes, turns and mirrors need no copy.
 typedef struct {
     ImageShape shape;
     SampleType type;
     const void *data; // channel 0 of the top left pixel
     int64_t x_step, y_step, z_step, channel_step;
+    Box extent; // what the picture covers, if not all: a reduced JPEG ends partway through its last pixels
 } Pixels;
-
-// In pixels, with edges at whole numbers.
-typedef struct {
-    double x, y, z, width, height, depth;
-} Box;
 
 static inline int64_t image_pixel_count(ImageShape shape) { return shape.width * shape.height * shape.depth; }
 static inline int64_t image_value_count(ImageShape shape) {
