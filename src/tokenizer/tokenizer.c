@@ -1,0 +1,227 @@
+// What all tokenizers share: their files, named tokens, the word cache, and decoding.
+#include "tokenizer/tokenizer.h"
+
+#include "base/random.h"
+#include "tokenizer/text.h"
+#include "tokenizer/vocabulary.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <libgen.h>
+#include <string.h>
+#include <unistd.h>
+#include <utf8proc.h>
+
+enum { MAX_FILE_BYTES = 1 << 28, MAX_TEXT_BYTES = 1 << 30 };
+
+// In order of preference: where a folder has both, the second was converted from the first.
+static const char *const FILE_NAMES[] = {"tokenizer.model", "tokenizer.json"};
+static const char CONFIG_NAME[] = "tokenizer_config.json";
+
+Tokenizer *tokenizer_new(Arena *arena, int64_t vocab_size) {
+    Tokenizer *tokenizer = NEW(arena, Tokenizer, 1);
+    *tokenizer = (Tokenizer){vocab_size, -1, -1, NEW(arena, Vocabulary, 1)};
+    tokenizer->vocabulary->spellings = NEW(arena, Bytes, vocab_size);
+    return tokenizer;
+}
+
+void vocabulary_join(Vocabulary *vocabulary, Bytes spelling) {
+    for (int64_t i = 1; i < spelling.size; i++)
+        vocabulary->joined[spelling.data[i - 1]][spelling.data[i]] = true;
+}
+
+void vocabulary_name(Vocabulary *vocabulary, Arena *arena, NamedToken token) {
+    PUSH(arena, vocabulary->named, token);
+    vocabulary->starts_name[token.special][token.name.data[0]] = true;
+    vocabulary->spellings[token.id] = token.special ? (Bytes){0} : token.name;
+    vocabulary_join(vocabulary, vocabulary->spellings[token.id]);
+}
+
+static const char *file_in_folder(Arena *arena, const char *folder) {
+    for (int i = 0; i < COUNT(FILE_NAMES); i++) {
+        const char *path = path_join(arena, folder, FILE_NAMES[i]);
+        if (path_exists(path)) return path;
+    }
+    return NULL;
+}
+
+bool tokenizer_in_folder(const char *folder) {
+    SCOPED_ARENA(arena);
+    return file_in_folder(&arena, folder);
+}
+
+static bool load_file(Tokenizer **tokenizer, Arena *arena, const char *path, Error *error) {
+    Bytes file;
+    if (!file_map(&file, arena, path, error)) return false;
+    if (file.size > MAX_FILE_BYTES)
+        return FAIL(error, "%s is over %d MiB, too large for a tokenizer", path, MAX_FILE_BYTES >> 20);
+    if (!path_has_ending(path, ".json"))
+        return (*tokenizer = sentencepiece_tokenizer(arena, file, error)) || FAIL_AT(error, "%s", path);
+    SCOPED_ARENA(scratch);
+    const char *beside = path_join(&scratch, dirname(arena_format(&scratch, "%s", path)), CONFIG_NAME);
+    json_t *config =
+        path_exists(beside) ? json_read_object(arena, beside, error) : json_keep(arena, json_object());
+    const json_t *json = config ? json_read_object(&scratch, path, error) : NULL;
+    if (!json) return false;
+    if (!(*tokenizer = json_tokenizer(arena, json, config, error))) return FAIL_AT(error, "%s", path);
+    (*tokenizer)->vocabulary->file = file;
+    return true;
+}
+
+Tokenizer *tokenizer_load(Arena *arena, const char *path, Error *error) {
+    const char *file = path_is_folder(path) ? file_in_folder(arena, path) : path;
+    if (!file) error_set(error, false, "%s has no %s or %s", path, FILE_NAMES[0], FILE_NAMES[1]);
+    Tokenizer *tokenizer = NULL;
+    return file && load_file(&tokenizer, arena, file, error) ? tokenizer : NULL;
+}
+
+bool tokenizer_save(const Tokenizer *tokenizer, const char *folder, Error *error) {
+    SCOPED_ARENA(arena);
+    const Vocabulary *vocabulary = tokenizer->vocabulary;
+    if (!folder_create(folder, error) ||
+        !json_write(path_join(&arena, folder, CONFIG_NAME), vocabulary->config, error) ||
+        !file_write(path_join(&arena, folder, vocabulary->file_name), vocabulary->file.data,
+                    vocabulary->file.size, error))
+        return false;
+    const char *other = path_join(&arena, folder, FILE_NAMES[!strcmp(vocabulary->file_name, FILE_NAMES[0])]);
+    return !unlink(other) || errno == ENOENT || FAIL(error, "cannot remove %s: %s", other, strerror(errno));
+}
+
+// One cache line. A word replaces whichever had its slot.
+typedef struct CachedWord {
+    uint8_t size, count;
+    char text[22];
+    int32_t ids[10];
+} CachedWord;
+
+void encoder_add_cache(Encoder *encoder, Arena *arena, int64_t text_size) {
+    encoder->cache_size = 1;
+    while (encoder->cache_size < min64(text_size / 8, 1 << 17)) encoder->cache_size *= 2;
+    encoder->cache = NEW(arena, CachedWord, encoder->cache_size);
+}
+
+bool encode_cached(Encoder *encoder, EncodeWord *encode, const char *word, int64_t size) {
+    if (size > COUNT(encoder->cache->text)) return encode(encoder, word, size);
+    CachedWord *slot = &encoder->cache[hash_bytes(0, word, size) & (encoder->cache_size - 1)];
+    Ids *ids = encoder->ids;
+    if (slot->size == size && memcmp(slot->text, word, size) == 0) {
+        RESERVE(encoder->arena, *ids, COUNT(slot->ids));
+        memcpy(ids->items + ids->count, slot->ids, sizeof slot->ids);
+        ids->count += slot->count;
+        return true;
+    }
+    int64_t start = ids->count;
+    if (!encode(encoder, word, size)) return false;
+    if (ids->count - start > COUNT(slot->ids)) return true;
+    *slot = (CachedWord){.size = size, .count = ids->count - start};
+    memcpy(slot->text, word, size);
+    for (int i = 0; i < slot->count; i++) slot->ids[i] = ids->items[start + i];
+    return true;
+}
+
+static const NamedToken *longest_name(const Vocabulary *vocabulary, const char *text, int64_t size,
+                                      bool special_too) {
+    uint8_t first = text[0];
+    if (!vocabulary->starts_name[false][first] && !vocabulary->starts_name[special_too][first]) return NULL;
+    const NamedToken *best = NULL;
+    for (int64_t i = 0; i < vocabulary->named.count; i++) {
+        const NamedToken *token = &vocabulary->named.items[i];
+        if (token->special <= special_too && token->name.size <= size &&
+            (!best || token->name.size > best->name.size) &&
+            !memcmp(text, token->name.data, token->name.size))
+            best = token;
+    }
+    return best;
+}
+
+static bool encode_around_names(Encoder *encoder, const char *text, int64_t size, bool starts_document,
+                                const Tokenizer *prompted) {
+    const Vocabulary *vocabulary = encoder->vocabulary;
+    int64_t start = 0;
+    for (int64_t at = 0; at < size; at++) {
+        const NamedToken *token = longest_name(vocabulary, text + at, size - at, prompted);
+        if (!token) continue;
+        if (at > start && !vocabulary->encode(encoder, text + start, at - start, starts_document))
+            return false;
+        PUSH(encoder->arena, *encoder->ids, token->id);
+        starts_document = prompted && token->id == prompted->bos;
+        start = at + token->name.size;
+        at = start - 1;
+    }
+    return start == size || vocabulary->encode(encoder, text + start, size - start, starts_document);
+}
+
+bool encode_span(Encoder *encoder, const char *text, int64_t size, bool starts_document) {
+    return encode_around_names(encoder, text, size, starts_document, NULL);
+}
+
+static bool encode_checked(Encoder encoder, const char *text, int64_t size, const Tokenizer *prompted) {
+    if (size > MAX_TEXT_BYTES) return FAIL(encoder.error, "the text is over 1 GiB; use `prepare` for it");
+    int64_t valid = utf8_valid_prefix(text, size);
+    if (valid < size)
+        return FAIL(encoder.error, "byte %" PRId64 " of the text is not UTF-8; convert it with iconv",
+                    valid + 1);
+    SCOPED_ARENA(scratch);
+    encoder_add_cache(&encoder, &scratch, size);
+    return encode_around_names(&encoder, text, size, true, prompted);
+}
+
+bool tokenizer_encode(const Tokenizer *tokenizer, Ids *ids, Arena *arena, const char *text, int64_t size,
+                      Error *error) {
+    return encode_checked((Encoder){tokenizer->vocabulary, arena, ids, .error = error}, text, size, NULL);
+}
+
+bool tokenizer_encode_prompt(const Tokenizer *tokenizer, Ids *ids, Arena *arena, const char *text,
+                             int64_t size, Error *error) {
+    return encode_checked((Encoder){tokenizer->vocabulary, arena, ids, .error = error}, text, size,
+                          tokenizer);
+}
+
+int64_t tokenizer_token_bytes(const Tokenizer *tokenizer, int32_t id) {
+    return id >= 0 && id < tokenizer->vocab_size ? tokenizer->vocabulary->spellings[id].size : 0;
+}
+
+static bool is_unfinished_character(const char *text, int64_t size) {
+    for (int64_t i = 1; i < size; i++)
+        if (!utf8_continues(text[i])) return false;
+    return size < utf8proc_utf8class[(uint8_t)text[0]];
+}
+
+static Bytes as_valid_utf8(Arena *arena, const char *text, int64_t size) {
+    char *valid = NEW(arena, char, 3 * size + 1), *end = valid;
+    for (int64_t at = 0;; at++) {
+        int64_t length = utf8_valid_prefix(text + at, size - at);
+        end = mempcpy(end, text + at, length);
+        at += length;
+        if (at == size || is_unfinished_character(text + at, size - at)) break;
+        end = stpcpy(end, "\xef\xbf\xbd");
+    }
+    return (Bytes){(uint8_t *)valid, end - valid};
+}
+
+Bytes tokenizer_decode(const Tokenizer *tokenizer, Arena *arena, const int32_t *ids, int64_t count) {
+    SCOPED_ARENA(scratch);
+    int64_t size = 0;
+    for (int64_t i = 0; i < count; i++) size += tokenizer_token_bytes(tokenizer, ids[i]);
+    char *text = NEW(&scratch, char, size), *end = text;
+    for (int64_t i = 0; i < count; i++) {
+        if (!tokenizer_token_bytes(tokenizer, ids[i])) continue;
+        Bytes spelling = tokenizer->vocabulary->spellings[ids[i]];
+        bool added = tokenizer->vocabulary->adds_space && spelling.data[0] == ' ' &&
+                     (i == 0 || ids[i - 1] == tokenizer->bos);
+        end = mempcpy(end, spelling.data + added, spelling.size - added);
+    }
+    return as_valid_utf8(arena, text, end - text);
+}
+
+uint64_t tokenizer_hash(const Tokenizer *tokenizer) {
+    const Vocabulary *vocabulary = tokenizer->vocabulary;
+    uint64_t hash = hash_bytes(vocabulary->hash, (int32_t[]){tokenizer->bos, tokenizer->eos}, 8);
+    for (int64_t id = 0; id < tokenizer->vocab_size; id++)
+        hash = hash_bytes(hash, vocabulary->spellings[id].data, vocabulary->spellings[id].size);
+    return hash;
+}
+
+int32_t tokenizer_separator(const Tokenizer *tokenizer) {
+    return tokenizer->bos >= 0 ? tokenizer->bos : tokenizer->eos;
+}
