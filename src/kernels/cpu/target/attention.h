@@ -1,0 +1,320 @@
+// Tiled attention, forward and backward, with no T x T array.
+//
+// Scores are held transposed, a key to a row and a query to a lane, so the softmax needs no sums across lanes
+// and any head width fills the registers. Both sets of values ride in one product.
+#pragma once
+
+#include "kernels/cpu/target/pack.h"
+#include "kernels/cpu/target/tile.h"
+#include "kernels/cpu/team.h"
+
+#ifndef XK
+#define XK 96
+#define XB 48
+#endif
+enum { QUERIES = 64, KEYS_FORWARD = XK, KEYS_BACKWARD = XB }; // in a tile
+
+// Far enough apart that a masked score has weight exactly 0, even before any real score is seen.
+static const float MASKED = -1e30f, NO_SCORE_YET = -1e20f;
+
+// One key/value head over one group of rows, with its operands packed.
+typedef struct {
+    const Attention *attention;
+    int64_t head, row, rows, key, keys;
+    int64_t d, width[2], v;   // of a key; of each set of values; of both
+    int64_t d_pitch, v_pitch; // rounded up to whole vectors
+    float scale;              // from q.k to log2 odds
+    word *k_rows, *k_columns, *v_rows, *v_columns;
+    word *q_transposed, *q_columns, *dout_transposed, *dout_columns;
+    float *scores, *dp, *sums;        // [keys of a tile][QUERIES] twice; [d or v][QUERIES]
+    word *p_rows, *ds_rows, *weights; // P and dS as operands; `weights` is whichever is summed over keys
+    float *dk, *dv;                   // [keys][pitch]
+} Head;
+
+// A tile's queries, and the keys they see, counted from the head's first key.
+typedef struct {
+    int64_t head, row, count, lanes;
+    _Alignas(64) int32_t first[QUERIES], last[QUERIES];
+    int64_t begin, end;           // seen by some
+    int64_t open_begin, open_end; // seen by all
+} Queries;
+
+static void carve_head(Head *h, Carver *c, bool backward) {
+    int64_t keys = round_up(h->keys, DEPTH), tile = (backward ? KEYS_BACKWARD : KEYS_FORWARD) * QUERIES;
+    h->k_rows = carve(c, keys * h->d / DEPTH);
+    h->q_transposed = carve(c, h->d / DEPTH * QUERIES);
+    h->scores = carve(c, tile);
+    h->weights = carve(c, tile / DEPTH);
+    h->sums = carve(c, (backward ? h->d : h->v) * QUERIES);
+    if (!backward) {
+        h->v_columns = carve(c, keys / DEPTH * h->v_pitch);
+        return;
+    }
+    h->k_columns = carve(c, keys / DEPTH * h->d_pitch);
+    h->v_rows = carve(c, keys * h->v_pitch / DEPTH);
+    h->q_columns = carve(c, QUERIES / DEPTH * h->d_pitch);
+    h->dout_transposed = carve(c, h->v / DEPTH * QUERIES);
+    h->dout_columns = carve(c, QUERIES / DEPTH * h->v_pitch);
+    h->dp = carve(c, tile);
+    h->p_rows = carve(c, tile / DEPTH);
+    h->ds_rows = carve(c, tile / DEPTH);
+    h->dk = carve(c, keys * h->d_pitch);
+    h->dv = carve(c, keys * h->v_pitch);
+}
+
+static Matrix keys_of(const Head *h, Matrix m, int64_t width) {
+    return matrix_block(m, h->key, h->keys, h->head * width, width);
+}
+
+static Matrix queries_of(const Queries *q, Matrix m, int64_t width) {
+    return matrix_block(m, q->row, q->count, q->head * width, width);
+}
+
+static Head open_head(Team *team, const Attention *a, int64_t item, bool backward) {
+    const Mask *mask = &a->mask;
+    int64_t group = item / a->kv_heads, end = 0;
+    Head h = {.attention = a,
+              .head = item % a->kv_heads,
+              .row = index_at(mask->group_start, group),
+              .key = INT64_MAX,
+              .d = a->data.q.cols / a->heads};
+    h.rows = index_at(mask->group_start, group + 1) - h.row;
+    for (int64_t r = h.row; r < h.row + h.rows; r++) {
+        h.key = min64(h.key, index_at(mask->self, r) - mask->before[r]);
+        end = max64(end, index_at(mask->self, r) + mask->after[r] + 1);
+    }
+    h.key = min64(h.key, end); // a group may be empty
+    h.keys = end - h.key;
+    for (int i = 0; i < 2; i++) h.v += h.width[i] = a->data.values[i].cols / a->kv_heads;
+    h.d_pitch = round_up(h.d, LANES);
+    // The second set of values is packed after the first, in whole vectors that must end within the row.
+    h.v_pitch = round_up(h.width[0] + round_up(h.width[1], DEPTH * LANES), DEPTH * LANES);
+    h.scale = LOG2_E / sqrtf((float)h.d);
+    Carver carver = {0};
+    carve_head(&h, &carver, backward);
+    carve_head(&h, &(Carver){team_scratch(team, carver.used), 0}, backward);
+
+    Matrix k = keys_of(&h, a->data.k, h.d);
+    pack_rows(h.k_rows, h.d / DEPTH, k);
+    if (backward) pack_columns(h.k_columns, h.d_pitch, 0, k);
+    for (int i = 0; i < 2 && h.width[i]; i++) {
+        Matrix values = keys_of(&h, a->data.values[i], h.width[i]);
+        if (backward)
+            pack_rows(h.v_rows + i * h.width[0] / DEPTH, h.v_pitch / DEPTH, values);
+        else
+            pack_columns(h.v_columns + i * h.width[0], h.v_pitch, 0, values);
+    }
+    return h;
+}
+
+static void open_queries(Queries *q, const Head *h, int64_t head, int64_t row) {
+    const Mask *mask = &h->attention->mask;
+    q->head = head, q->row = row, q->count = min64(QUERIES, h->row + h->rows - row),
+    q->lanes = round_up(q->count, LANES);
+    q->begin = q->open_end = h->keys, q->end = q->open_begin = 0;
+    for (int64_t i = 0; i < q->lanes; i++) {
+        int64_t r = row + min64(i, q->count - 1), self = index_at(mask->self, r) - h->key;
+        int64_t first = self - mask->before[r], last = self + mask->after[r];
+        q->first[i] = (int32_t)first, q->last[i] = (int32_t)last;
+        q->begin = min64(q->begin, first), q->end = max64(q->end, last + 1);
+        q->open_begin = max64(q->open_begin, first), q->open_end = min64(q->open_end, last + 1);
+    }
+    q->begin -= q->begin % DEPTH;
+    pack_transposed(h->q_transposed, QUERIES, queries_of(q, h->attention->data.q, h->d));
+}
+
+// An operand of a tile's product: words at [row * row + step * step].
+typedef struct {
+    const word *words;
+    int64_t row, step;
+} Strided;
+
+static void tile_product(Matrix out, Strided a, const word *b, int64_t b_step, int64_t depth) {
+    product(&(Product){.out = out,
+                       .base = out.accumulate ? out : (Matrix){0},
+                       .scale = 1,
+                       .a = a.words,
+                       .a_row = a.row,
+                       .a_step = a.step,
+                       .b = b,
+                       .b_step = b_step,
+                       .steps = words_for(depth)});
+}
+
+static Matrix by_queries(float *data, int64_t rows, const Queries *q, bool accumulate) {
+    return (Matrix){data, rows, q->lanes, QUERIES, F32, accumulate};
+}
+
+// scores = k q^T for `count` keys, masked, and padded with a masked key up to a whole word.
+static void score(const Head *h, const Queries *q, int64_t key, int64_t count) {
+    tile_product(by_queries(h->scores, count, q, false),
+                 (Strided){h->k_rows + key * h->d / DEPTH, h->d / DEPTH, 1}, h->q_transposed, QUERIES, h->d);
+    for (int64_t k = key; k < key + round_up(count, DEPTH); k++) {
+        if (k >= q->open_begin && k < q->open_end) continue;
+        for (int64_t i = 0; i < q->lanes; i += LANES) {
+            float *s = h->scores + (k - key) * QUERIES + i;
+            vec_at(s) = select_lanes(((ivec)uvec_at(q->first + i) <= (int32_t)k) &
+                                         ((ivec)uvec_at(q->last + i) >= (int32_t)k),
+                                     vec_at(s), splat(MASKED));
+        }
+    }
+}
+
+// The online softmax: `top` and `total` run over the keys so far, and the sums are rescaled when `top` rises.
+static void attend(const Head *h, const Queries *q) {
+    const Attention *a = h->attention;
+    const float scale = h->scale;
+    _Alignas(64) float top[QUERIES], total[QUERIES];
+    for (int64_t i = 0; i < q->lanes; i++) top[i] = NO_SCORE_YET, total[i] = 0;
+    for (int64_t key = q->begin; key < q->end; key += KEYS_FORWARD) {
+        int64_t count = min64(KEYS_FORWARD, q->end - key), steps = words_for(count);
+        score(h, q, key, count);
+        for (int64_t i = 0; i < q->lanes; i += LANES) {
+            const float *scores = h->scores + i;
+            word *weights = h->weights + i;
+            vec before = vec_at(top + i), most[2] = {splat(MASKED), splat(MASKED)}, sum = {0};
+            for (int64_t k = 0; k < steps; k++)
+                UNROLL for (int j = 0; j < DEPTH; j++) most[j] =
+                    vec_max(most[j], vec_at(scores + (k * DEPTH + j) * QUERIES));
+            vec now = vec_max(vec_max(most[0], most[1]) * scale, before), fade = real_exp2(before - now);
+            for (int64_t k = 0; k < steps; k++) {
+                vec p[2] = {0};
+                UNROLL for (int j = 0; j < DEPTH; j++) p[j] =
+                    real_exp2(vec_at(scores + (k * DEPTH + j) * QUERIES) * scale - now);
+                sum += DEPTH == 2 ? p[0] + p[1] : p[0];
+                uvec_at(weights + k * QUERIES) = words_across(p);
+            }
+            vec_at(top + i) = now;
+            vec_at(total + i) = vec_at(total + i) * fade + sum;
+            if (key > q->begin && lane_max(now - before) > 0)
+                for (int64_t c = 0; c < h->v; c++) vec_at(h->sums + c * QUERIES + i) *= fade;
+        }
+        tile_product(by_queries(h->sums, h->v, q, key > q->begin),
+                     (Strided){h->v_columns + key / DEPTH * h->v_pitch, 1, h->v_pitch}, h->weights, QUERIES,
+                     count);
+    }
+    for (int64_t i = 0; i < q->count; i++)
+        *(float *)matrix_at(a->log_sum, q->row + i, q->head) = top[i] + log2f(total[i]);
+    for (int64_t i = 0; i < q->lanes; i += LANES) vec_at(total + i) = 1.0f / vec_at(total + i);
+    for (int i = 0; i < 2 && h->width[i]; i++)
+        unpack_transposed(queries_of(q, a->data.out[i], h->width[i]), h->sums + i * h->width[0] * QUERIES,
+                          QUERIES, total);
+}
+
+// With P the weights and dP = dout v^T: dS = P (dP - dout . out); dv = P^T dout; dk = dS^T q; dq = dS k.
+static void attend_backward(const Head *h, const Queries *q, const AttentionData *d, int64_t v_needed) {
+    const Attention *a = h->attention;
+    const float scale = h->scale;
+    _Alignas(64) float log_sum[QUERIES], along[QUERIES] = {0}, dq_scale[QUERIES];
+    for (int64_t i = 0; i < q->lanes; i++) {
+        log_sum[i] = i < q->count ? *(float *)matrix_at(a->log_sum, q->row + i, q->head) : -NO_SCORE_YET;
+        dq_scale[i] = scale / LOG2_E;
+    }
+    pack_columns(h->q_columns, h->d_pitch, 0, queries_of(q, a->data.q, h->d));
+    for (int i = 0; i < 2 && h->width[i]; i++) {
+        Matrix dout = queries_of(q, d->out[i], h->width[i]), out = queries_of(q, a->data.out[i], h->width[i]);
+        pack_transposed(h->dout_transposed + i * h->width[0] / DEPTH * QUERIES, QUERIES, dout);
+        pack_columns(h->dout_columns + i * h->width[0], h->v_pitch, 0, dout);
+        for (int64_t r = 0; r < q->count; r++) {
+            vec sum = {0};
+            FOR_LANES (c, count, dout.cols)
+                sum += load(row_of(dout, r), c, count) * load(row_of(out, r), c, count);
+            along[r] += lane_sum(sum);
+        }
+    }
+    const Row p_rows = {(char *)h->p_rows, OPERAND, false}, ds_rows = {(char *)h->ds_rows, OPERAND, false};
+    const float *scores = h->scores, *dp = h->dp;
+    word *weights = h->weights;
+    for (int64_t key = q->begin; key < q->end; key += KEYS_BACKWARD) {
+        int64_t count = min64(KEYS_BACKWARD, q->end - key), steps = words_for(count);
+        score(h, q, key, count);
+        tile_product(by_queries(h->dp, count, q, false),
+                     (Strided){h->v_rows + key * h->v_pitch / DEPTH, h->v_pitch / DEPTH, 1},
+                     h->dout_transposed, QUERIES, h->v);
+        if (count % DEPTH) memset(h->dp + count * QUERIES, 0, sizeof(float[QUERIES]));
+        for (int64_t i = 0; i < q->lanes; i += LANES) {
+            vec normaliser = vec_at(log_sum + i), mean = vec_at(along + i);
+            for (int64_t k = 0; k < steps; k++) {
+                vec ds[DEPTH];
+                UNROLL for (int j = 0; j < DEPTH; j++) {
+                    int64_t at = (k * DEPTH + j) * QUERIES + i;
+                    vec p = real_exp2(vec_at(scores + at) * scale - normaliser);
+                    ds[j] = p * (vec_at(dp + at) - mean);
+                    store(p_rows, at, LANES, p);
+                    store(ds_rows, at, LANES, ds[j]);
+                }
+                uvec_at(weights + k * QUERIES + i) = words_across(ds);
+            }
+        }
+        tile_product((Matrix){h->dv + key * h->v_pitch, count, v_needed, h->v_pitch, F32, true},
+                     (Strided){h->p_rows, QUERIES / DEPTH, 1}, h->dout_columns, h->v_pitch, q->count);
+        tile_product((Matrix){h->dk + key * h->d_pitch, count, h->d, h->d_pitch, F32, true},
+                     (Strided){h->ds_rows, QUERIES / DEPTH, 1}, h->q_columns, h->d_pitch, q->count);
+        tile_product(by_queries(h->sums, h->d, q, key > q->begin),
+                     (Strided){h->k_columns + key / DEPTH * h->d_pitch, 1, h->d_pitch}, h->weights, QUERIES,
+                     count);
+    }
+    if (d->q.data) unpack_transposed(queries_of(q, d->q, h->d), h->sums, QUERIES, dq_scale);
+}
+
+// Adds up the members' sums for this member's share of the keys. `offset` picks dk or a part of dv.
+static void finish_keys(Matrix out, Head *const *members, int parts, int part, bool is_key, int64_t offset) {
+    if (!out.data) return;
+    const Head *h = members[part];
+    const float scale = is_key ? h->scale / LOG2_E : 1;
+    for (int64_t k = h->keys * part / parts; k < h->keys * (part + 1) / parts; k++)
+        FOR_LANES (c, count, out.cols) {
+            vec sum = {0};
+            for (int i = 0; i < parts; i++)
+                sum += vec_at((is_key ? members[i]->dk + k * h->d_pitch : members[i]->dv + k * h->v_pitch) +
+                              offset + c);
+            store(row_of(out, k), c, count, sum * scale);
+        }
+}
+
+// One of `parts` members' share of a head: every parts-th tile of queries.
+static void run_head(Team *team, const AttentionData *d, const Attention *a, int64_t item, int parts) {
+    Head h = open_head(team, a, item, d);
+    int part = team->rank % parts;
+    if (d) {
+        memset(h.dk, 0, 4 * h.keys * h.d_pitch);
+        memset(h.dv, 0, 4 * h.keys * h.v_pitch);
+    }
+    int64_t group = a->heads / a->kv_heads, tiles = ceil_div(h.rows, QUERIES);
+    for (int64_t i = part; i < tiles * group; i += parts) {
+        Queries q;
+        open_queries(&q, &h, h.head * group + i % group, h.row + i / group * QUERIES);
+        if (d)
+            attend_backward(&h, &q, d, d->values[1].data ? h.v : h.width[0]);
+        else
+            attend(&h, &q);
+    }
+    if (!d) return;
+    Head *members[parts];
+    if (parts > 1) team_offer(team, &h);
+    for (int i = 0; i < parts; i++) members[i] = parts > 1 ? team_offered(team, team->rank - part + i) : &h;
+    finish_keys(keys_of(&h, d->k, h.d), members, parts, part, true, 0);
+    for (int i = 0; i < 2; i++)
+        finish_keys(keys_of(&h, d->values[i], h.width[i]), members, parts, part, false, i * h.width[0]);
+    if (parts > 1) team_barrier(team);
+}
+
+// Whole heads go to single members. If they are few and do not share out evenly, members split each one.
+static void run_heads(Team *team, const AttentionData *gradients, const Attention *a) {
+    int64_t items = a->mask.groups * a->kv_heads;
+    int parts = 1;
+    if (items < 4 * team->size)
+        while (team->size % parts || items % (team->size / parts)) parts++;
+    if (parts == 1) {
+        TEAM_FOR (item, team, items) run_head(team, gradients, a, item, 1);
+        return;
+    }
+    for (int64_t item = team->rank / parts; item < items; item += team->size / parts)
+        run_head(team, gradients, a, item, parts);
+    team_barrier(team);
+}
+
+static void attention(Team *team, const Attention *a) { run_heads(team, NULL, a); }
+static void attention_backward(Team *team, const AttentionData *gradients, const Attention *a) {
+    run_heads(team, gradients, a);
+}

@@ -1,0 +1,84 @@
+// The register tile under every product: up to 6 rows by TILE_VECTORS vectors of sums, held in registers
+// while words of `a` are broadcast against vectors of `b`.
+#pragma once
+
+#include "kernels/cpu/target/vector.h"
+
+enum { TILE_ROWS = 6, TILE_COLS = TILE_VECTORS * LANES };
+
+// out = base + scale (bias + a b), summed over `steps` words.
+typedef struct {
+    Matrix out, base;
+    const float *bias;
+    float scale;
+    const word *a, *b; // a[row a_row + step a_step], b[step b_step + col]; b is read in whole vectors
+    int64_t a_row, a_step, b_step, steps;
+    const char *ahead; // memory to prefetch meanwhile, this many bytes a step
+    int64_t ahead_step;
+} Product;
+
+#define EACH_SUM UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < vectors; v++)
+
+INLINE void tile(Product *p, int64_t row, int64_t col, const int rows, const int vectors) {
+    const int64_t a_row = p->a_row, a_step = p->a_step, b_step = p->b_step, ahead_step = p->ahead_step;
+    const word *a = p->a + row * a_row, *b = p->b + col;
+    const char *ahead = p->ahead;
+    char *out = matrix_at(p->out, row, col), *base = p->base.data ? matrix_at(p->base, row, col) : NULL;
+    const int64_t out_row = p->out.stride * type_size(p->out.type),
+                  base_row = p->base.stride * type_size(p->base.type);
+    const int64_t last = p->out.cols - col - (vectors - 1) * LANES;
+#define LANES_OF(v) ((v) == vectors - 1 ? last : LANES)
+    vec sums[TILE_ROWS][TILE_VECTORS];
+    EACH_SUM sums[r][v] = splat(0);
+    if (p->bias) EACH_SUM sums[r][v] = load(floats(p->bias + col), v * LANES, LANES_OF(v));
+    if (ahead) {
+        // Large products write to cold memory: fetch it while the sums run.
+        EACH_SUM __builtin_prefetch(out + r * out_row + v * LANES * type_size(p->out.type), 1);
+        if (base && base != out)
+            EACH_SUM __builtin_prefetch(base + r * base_row + v * LANES * type_size(p->base.type));
+        p->ahead += p->steps * ahead_step;
+    } else {
+        ahead = (const char *)b;
+    }
+    int64_t steps = p->steps;
+    do {
+        __builtin_prefetch(ahead, 0, 2);
+        EACH_SUM sums[r][v] = dot(sums[r][v], a[r * a_row] + (uvec){0}, uvec_at(b + v * LANES));
+        a += a_step, b += b_step, ahead += ahead_step;
+    } while (--steps);
+    const float scale = p->scale;
+    if (scale != 1) EACH_SUM sums[r][v] *= scale;
+    if (base && p->base.type == F32)
+        EACH_SUM sums[r][v] += load((Row){base + r * base_row, F32, false}, v * LANES, LANES_OF(v));
+    else if (base)
+        EACH_SUM sums[r][v] += load((Row){base + r * base_row, OPERAND, false}, v * LANES, LANES_OF(v));
+    if (p->out.type == F32)
+        EACH_SUM store((Row){out + r * out_row, F32, false}, v * LANES, LANES_OF(v), sums[r][v]);
+    else
+        EACH_SUM store((Row){out + r * out_row, OPERAND, false}, v * LANES, LANES_OF(v), sums[r][v]);
+#undef LANES_OF
+}
+
+// One column of tiles. Eight rows go as four and four, since a tile of two cannot fill the pipeline.
+INLINE void tiles_down(Product *p, int64_t col, const int vectors) {
+    int64_t row = 0, rows = p->out.rows;
+    for (; rows - row >= TILE_ROWS && rows - row != 8; row += TILE_ROWS)
+        tile(p, row, col, TILE_ROWS, vectors);
+    for (; rows - row >= 4; row += 4) tile(p, row, col, 4, vectors);
+    for (; rows - row >= 2; row += 2) tile(p, row, col, 2, vectors);
+    if (row < rows) tile(p, row, col, 1, vectors);
+}
+
+static __attribute__((noinline)) void product(Product *p) {
+    for (int64_t col = 0; col < p->out.cols; col += TILE_COLS) {
+        int64_t vectors = ceil_div(p->out.cols - col, LANES);
+        if (vectors >= TILE_VECTORS)
+            tiles_down(p, col, TILE_VECTORS);
+        else if (vectors == 1)
+            tiles_down(p, col, 1);
+        else if (vectors == 2)
+            tiles_down(p, col, 2);
+        else
+            tiles_down(p, col, TILE_VECTORS - 1);
+    }
+}
