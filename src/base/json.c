@@ -3,6 +3,7 @@
 
 #include "base/files.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 static void release(void *value) { json_decref(value); }
@@ -28,11 +29,22 @@ json_t *json_read_object(Arena *arena, const char *path, Error *error) {
     return NULL;
 }
 
+// 15 digits keep 0.1 short; some reals need more to load to the same bits.
+static int exact_digits(const json_t *value) {
+    SCOPED_ARENA(arena);
+    for (int digits = 15; digits < 17; digits++) {
+        char *text = json_dumps(value, JSON_REAL_PRECISION(digits));
+        arena_defer(&arena, free, text);
+        if (json_equal(value, json_keep(&arena, json_loads(text, JSON_ALLOW_NUL, NULL)))) return digits;
+    }
+    return 17;
+}
+
 bool json_write(const char *path, const json_t *value, Error *error) {
     SCOPED_ARENA(arena);
     Output *output = output_open(&arena, path, error);
     if (!output) return false;
-    if (json_dumpf(value, output->stream, JSON_INDENT(2) | JSON_REAL_PRECISION(15)) &&
+    if (json_dumpf(value, output->stream, JSON_INDENT(2) | JSON_REAL_PRECISION(exact_digits(value))) &&
         !ferror(output->stream))
         return FAIL(error, "cannot write %s: a value has no JSON form", path);
     fputc('\n', output->stream);
