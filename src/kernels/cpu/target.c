@@ -2,6 +2,7 @@
 // and says which in TARGET and OPERAND. The parts are included, so that their names stay private to each
 // build.
 #include "kernels/cpu/target/attention.h"
+#include "kernels/cpu/target/cayley.h"
 #include "kernels/cpu/target/heads.h"
 #include "kernels/cpu/target/matmul.h"
 #include "kernels/cpu/target/optimizer.h"
@@ -35,6 +36,8 @@ const Kernels TABLE(TARGET) = {
     .attention_backward = attention_backward,
     .rotations = rotations,
     .rotations_backward = rotations_backward,
+    .cayley = cayley,
+    .cayley_backward = cayley_backward,
     .rotate = rotate,
     .rotate_backward = rotate_backward,
     .blend = blend,

@@ -4,7 +4,9 @@
 // and any head width fills the registers. Both sets of values ride in one product.
 #pragma once
 
+#include "kernels/cpu/target/bias.h"
 #include "kernels/cpu/target/pack.h"
+#include "kernels/cpu/target/rows.h"
 #include "kernels/cpu/target/tile.h"
 #include "kernels/cpu/team.h"
 
@@ -29,6 +31,7 @@ typedef struct {
     float *scores, *dp, *sums;        // [keys of a tile][QUERIES] twice; [d or v][QUERIES]
     word *p_rows, *ds_rows, *weights; // P and dS as operands; `weights` is whichever is summed over keys
     float *dk, *dv;                   // [keys][pitch]
+    Bias bias;
 } Head;
 
 // A tile's queries, and the keys they see, counted from the head's first key.
@@ -37,6 +40,7 @@ typedef struct {
     _Alignas(64) int32_t first[QUERIES], last[QUERIES];
     int64_t begin, end;           // seen by some
     int64_t open_begin, open_end; // seen by all
+    BiasLanes biases[QUERIES / LANES];
 } Queries;
 
 static void carve_head(Head *h, Carver *c, bool backward) {
@@ -46,6 +50,8 @@ static void carve_head(Head *h, Carver *c, bool backward) {
     h->scores = carve(c, tile);
     h->weights = carve(c, tile / DEPTH);
     h->sums = carve(c, (backward ? h->d : h->v) * QUERIES);
+    if (h->attention->bias_kind) h->bias.tables = carve(c, h->bias.heads * h->bias.pitch);
+    if (h->bias.gradient) h->bias.slopes = carve(c, h->bias.heads * h->bias.pitch);
     if (!backward) {
         h->v_columns = carve(c, keys / DEPTH * h->v_pitch);
         return;
@@ -70,7 +76,7 @@ static Matrix queries_of(const Queries *q, Matrix m, int64_t width) {
     return matrix_block(m, q->row, q->count, q->head * width, width);
 }
 
-static Head open_head(Team *team, const Attention *a, int64_t item, bool backward) {
+static Head open_head(Team *team, const Attention *a, int64_t item, bool backward, float *dbias) {
     const Mask *mask = &a->mask;
     int64_t group = item / a->kv_heads, end = 0;
     Head h = {.attention = a,
@@ -90,10 +96,14 @@ static Head open_head(Team *team, const Attention *a, int64_t item, bool backwar
     // The second set of values is packed after the first, in whole vectors that must end within the row.
     h.v_pitch = round_up(h.width[0] + round_up(h.width[1], DEPTH * LANES), DEPTH * LANES);
     h.scale = LOG2_E / sqrtf((float)h.d);
+    const int64_t sharing = a->heads / a->kv_heads;
+    h.bias = (Bias){
+        a, h.head * sharing, sharing, h.keys, h.keys + LANES + LANES, sqrtf((float)h.d), .gradient = dbias};
     Carver carver = {0};
     carve_head(&h, &carver, backward);
     carve_head(&h, &(Carver){team_scratch(team, carver.used), 0}, backward);
 
+    if (a->bias_kind) fill_tables(&h.bias);
     Matrix k = keys_of(&h, a->data.k, h.d);
     pack_rows(h.k_rows, h.d / DEPTH, k);
     if (backward) pack_columns(h.k_columns, h.d_pitch, 0, k);
@@ -120,6 +130,8 @@ static void open_queries(Queries *q, const Head *h, int64_t head, int64_t row) {
         q->open_begin = max64(q->open_begin, first), q->open_end = min64(q->open_end, last + 1);
     }
     q->begin -= q->begin % DEPTH;
+    for (int64_t i = 0; h->attention->bias_kind && i < q->count; i += LANES)
+        q->biases[i / LANES] = bias_lanes(&h->bias, head, row + i, q->count - i, h->key);
     pack_transposed(h->q_transposed, QUERIES, queries_of(q, h->attention->data.q, h->d));
 }
 
@@ -145,10 +157,13 @@ static Matrix by_queries(float *data, int64_t rows, const Queries *q, bool accum
     return (Matrix){data, rows, q->lanes, QUERIES, F32, accumulate};
 }
 
-// scores = k q^T for `count` keys, masked, and padded with a masked key up to a whole word.
+// scores = k q^T for `count` keys, biased, masked, and padded with a masked key up to a whole word.
 static void score(const Head *h, const Queries *q, int64_t key, int64_t count) {
     tile_product(by_queries(h->scores, count, q, false),
                  (Strided){h->k_rows + key * h->d / DEPTH, h->d / DEPTH, 1}, h->q_transposed, QUERIES, h->d);
+    for (int64_t i = 0; h->attention->bias_kind && i < q->lanes; i += LANES)
+        add_bias((Matrix){h->scores + i, count, LANES, QUERIES, F32, true}, &h->bias, q->biases + i / LANES,
+                 key);
     for (int64_t k = key; k < key + round_up(count, DEPTH); k++) {
         if (k >= q->open_begin && k < q->open_end) continue;
         for (int64_t i = 0; i < q->lanes; i += LANES) {
@@ -246,6 +261,10 @@ static void attend_backward(const Head *h, const Queries *q, const AttentionData
                 uvec_at(weights + k * QUERIES + i) = words_across(ds);
             }
         }
+        for (int64_t i = 0; h->bias.gradient && i < q->lanes; i += LANES)
+            add_bias_gradient(
+                &h->bias, q->biases + i / LANES,
+                (Matrix){ds_rows.data + i * type_size(OPERAND), count, LANES, QUERIES, OPERAND, false}, key);
         tile_product((Matrix){h->dv + key * h->v_pitch, count, v_needed, h->v_pitch, F32, true},
                      (Strided){h->p_rows, QUERIES / DEPTH, 1}, h->dout_columns, h->v_pitch, q->count);
         tile_product((Matrix){h->dk + key * h->d_pitch, count, h->d, h->d_pitch, F32, true},
@@ -273,8 +292,9 @@ static void finish_keys(Matrix out, Head *const *members, int parts, int part, b
 }
 
 // One of `parts` members' share of a head: every parts-th tile of queries.
-static void run_head(Team *team, const AttentionData *d, const Attention *a, int64_t item, int parts) {
-    Head h = open_head(team, a, item, d);
+static void run_head(Team *team, const AttentionData *d, const Attention *a, int64_t item, int parts,
+                     float *dbias) {
+    Head h = open_head(team, a, item, d, dbias);
     int part = team->rank % parts;
     if (d) {
         memset(h.dk, 0, 4 * h.keys * h.d_pitch);
@@ -290,6 +310,7 @@ static void run_head(Team *team, const AttentionData *d, const Attention *a, int
             attend(&h, &q);
     }
     if (!d) return;
+    if (dbias) fold_tables(&h.bias);
     Head *members[parts];
     if (parts > 1) team_offer(team, &h);
     for (int i = 0; i < parts; i++) members[i] = parts > 1 ? team_offered(team, team->rank - part + i) : &h;
@@ -305,13 +326,22 @@ static void run_heads(Team *team, const AttentionData *gradients, const Attentio
     int parts = 1;
     if (items < 4 * team->size)
         while (team->size % parts || items % (team->size / parts)) parts++;
-    if (parts == 1) {
-        TEAM_FOR (item, team, items) run_head(team, gradients, a, item, 1);
+    // The bias's gradient is summed by each member, so then its share of the heads must be a fixed one.
+    float *dbias = NULL;
+    if (gradients && gradients->bias.data && a->bias_kind) {
+        int64_t bytes = 4 * round_up(a->data.bias.rows * a->data.bias.cols, 16);
+        dbias = memset((char *)team_common_scratch(team, team->size * bytes) + team->rank * bytes, 0, bytes);
+    }
+    if (parts == 1 && !dbias) {
+        TEAM_FOR (item, team, items) run_head(team, gradients, a, item, 1, NULL);
         return;
     }
     for (int64_t item = team->rank / parts; item < items; item += team->size / parts)
-        run_head(team, gradients, a, item, parts);
-    team_barrier(team);
+        run_head(team, gradients, a, item, parts, dbias);
+    if (dbias)
+        sum_partials(team, gradients->bias, dbias);
+    else
+        team_barrier(team);
 }
 
 static void attention(Team *team, const Attention *a) { run_heads(team, NULL, a); }

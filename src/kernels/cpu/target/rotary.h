@@ -1,4 +1,4 @@
-// Turns heads by their rows' states.
+// Turns heads by their rows' states: pairs by complex numbers, larger blocks by matrices.
 #pragma once
 
 #include "kernels/cpu/target/rows.h"
@@ -12,55 +12,123 @@ INLINE void store_pairs(Row row, int64_t col, int64_t half, int64_t count, Compl
     store(row, col + half, count, z.im);
 }
 
-// Channels past the rotary width pass through.
-INLINE void copy_unturned(Row out, Row in, const Rotate *t, int64_t head) {
-    if (out.data == in.data) return;
-    FOR_LANES (c, count, t->head_dim - t->blocks.width)
-        store(out, head + t->blocks.width + c, count, load(in, head + t->blocks.width + c, count));
+// One head of a row, and its state. Backward, `in` and `out` are the gradients of the output and of the
+// input.
+typedef struct {
+    Row out, in, state;
+    Row dstate, forward_in;
+} Turn;
+
+INLINE void turn_pairs(Turn t, int64_t half, bool backward) {
+    FOR_LANES (m, count, half) {
+        Complex x = load_pairs(t.in, m, half, count), z = load_pairs(t.state, m, half, count);
+        if (backward && t.dstate.data)
+            store_pairs(t.dstate, m, half, count,
+                        times_conjugate(x, load_pairs(t.forward_in, m, half, count)));
+        if (t.out.data) store_pairs(t.out, m, half, count, backward ? times_conjugate(x, z) : times(x, z));
+    }
+}
+
+// Blocks read a head written twice in a row, so that every cyclic shift of it is one run.
+INLINE void write_twice(float *twice, Row head, int64_t width) {
+    FOR_LANES (c, count, width) {
+        vec x = load(head, c, count);
+        store(floats(twice), c, count, x);
+        vec_at(twice + width + c) = x;
+    }
+}
+
+// out[c] = sum over j of diagonal_j[c] in[c + j n]
+INLINE void turn_blocks(Turn t, const float *in, int64_t width, int64_t n) {
+    FOR_LANES (c, count, width) {
+        vec sum = {0};
+        for (int64_t shift = 0, at = c; shift < width; shift += n, at += width)
+            sum += load(t.state, at, count) * vec_at(in + c + shift);
+        store(t.out, c, count, sum);
+    }
+}
+
+// din[c] = sum over j of diagonal_j[c - j n] dout[c - j n], and ddiagonal_j[c] += dout[c] in[c + j n].
+INLINE void turn_blocks_backward(Turn t, const float *dout, const float *in, int64_t width, int64_t n) {
+    FOR_LANES (c, count, t.out.data ? width : 0) {
+        vec sum = {0};
+        for (int64_t wrapped = -c, at = c; wrapped < width - c; wrapped += n, at += width - n) {
+            vec entry = wrapped >= LANES ? load(t.state, at + width, count) : load(t.state, at, count);
+            if (wrapped > 0 && wrapped < LANES)
+                entry = select_lanes(lane_numbers() < (int32_t)wrapped, load(t.state, at + width, wrapped),
+                                     entry);
+            sum += entry * vec_at(dout + width - wrapped);
+        }
+        store(t.out, c, count, sum);
+    }
+    FOR_LANES (c, count, t.dstate.data ? width : 0) {
+        vec g = vec_at(dout + c);
+        for (int64_t shift = 0, at = c; shift < width; shift += n, at += width)
+            store(t.dstate, at, count, g * vec_at(in + c + shift));
+    }
+}
+
+// Blocks copy this many rows before they read any: a load that straddles two recent stores would stall.
+enum { ROWS_AHEAD = 4 };
+
+// Forward if there is no `d`. Rows that add to one state's gradient go to one member, who takes them in
+// order.
+INLINE void turn_rows(Team *team, const Rotate *d, const Rotate *t, const bool pairs) {
+    const Matrix in = d ? d->out : t->in, out = d ? d->in : t->out, dstate = d ? d->state : (Matrix){0};
+    const int64_t width = t->blocks.width, n = width / t->blocks.size, dim = t->head_dim,
+                  size = state_width(t->blocks);
+    const int64_t states = t->state.cols / size, group = in.cols / states,
+                  pitch = round_up(2 * width + LANES, LANES);
+    const bool shared = dstate.data && t->state_row.at;
+    float *copies = pairs ? NULL : team_scratch(team, 4 * ROWS_AHEAD * in.cols / dim * 2 * pitch);
+    int64_t next = shared ? 0 : in.rows * team->rank / team->size;
+    for (int64_t end = shared ? in.rows : in.rows * (team->rank + 1) / team->size; next < end;) {
+        int64_t rows[ROWS_AHEAD], count = 0;
+        for (float *twice = copies; next < end && count < ROWS_AHEAD; next++) {
+            if (shared && index_at(t->state_row, next) % team->size != team->rank) continue;
+            rows[count++] = next;
+            for (int64_t head = 0; !pairs && head < in.cols; head += dim, twice += 2 * pitch) {
+                write_twice(twice, row_at(in, next, head), width);
+                if (dstate.data) write_twice(twice + pitch, row_at(t->in, next, head), width);
+            }
+        }
+        const float *twice = copies;
+        for (int64_t i = 0; i < count; i++)
+            for (int64_t s = 0, r = rows[i], at = index_at(t->state_row, r); s < states; s++)
+                for (int64_t head = s * group; head < (s + 1) * group; head += dim) {
+                    Turn turn = {.in = row_at(in, r, head),
+                                 .state = floats((float *)t->state.data + at * t->state.stride + s * size)};
+                    if (out.data) turn.out = row_at(out, r, head);
+                    if (dstate.data)
+                        turn.dstate = adding(floats((float *)dstate.data + at * dstate.stride + s * size));
+                    if (dstate.data) turn.forward_in = row_at(t->in, r, head);
+                    if (pairs)
+                        turn_pairs(turn, n, d);
+                    else if (d)
+                        turn_blocks_backward(turn, twice, twice + pitch, width, n);
+                    else
+                        turn_blocks(turn, twice, width, n);
+                    if (!pairs) twice += 2 * pitch;
+                    if (out.data && out.data != in.data) // channels past the width pass through
+                        FOR_LANES (c, left, dim - width)
+                            store(turn.out, width + c, left, load(turn.in, width + c, left));
+                }
+    }
+    team_barrier(team);
 }
 
 static void rotate(Team *team, const Rotate *t) {
-    const int64_t half = t->blocks.width / 2, states = t->state.cols / t->blocks.width,
-                  group = t->in.cols / states;
-    TEAM_ROWS (r, team, t->out.rows) {
-        Row in = row_of(t->in, r), out = row_of(t->out, r),
-            state = floats(matrix_at(t->state, index_at(t->state_row, r), 0));
-        for (int64_t s = 0; s < states; s++)
-            for (int64_t head = s * group; head < (s + 1) * group; head += t->head_dim) {
-                FOR_LANES (m, count, half)
-                    store_pairs(out, head + m, half, count,
-                                times(load_pairs(in, head + m, half, count),
-                                      load_pairs(state, s * t->blocks.width + m, half, count)));
-                copy_unturned(out, in, t, head);
-            }
-    }
+    if (t->out.rows == 0) return;
+    if (t->blocks.size == 2)
+        turn_rows(team, NULL, t, true);
+    else
+        turn_rows(team, NULL, t, false);
 }
 
 static void rotate_backward(Team *team, const Rotate *d, const Rotate *t) {
-    const int64_t half = t->blocks.width / 2, states = t->state.cols / t->blocks.width,
-                  group = d->out.cols / states;
-    // Rows that share a state go to one member, who adds to its gradient in order.
-    const int64_t owned = d->state.data ? t->state.rows : d->out.rows,
-                  first = owned * team->rank / team->size, end = owned * (team->rank + 1) / team->size;
-    for (int64_t r = 0; r < d->out.rows; r++) {
-        int64_t at = index_at(t->state_row, r), owner = d->state.data ? at : r;
-        if (owner < first || owner >= end) continue;
-        Row dout = row_of(d->out, r), state = floats(matrix_at(t->state, at, 0));
-        for (int64_t s = 0; s < states; s++)
-            for (int64_t head = s * group; head < (s + 1) * group; head += t->head_dim) {
-                FOR_LANES (m, count, half) {
-                    Complex g = load_pairs(dout, head + m, half, count);
-                    if (d->state.data)
-                        store_pairs(adding(floats(matrix_at(d->state, at, 0))), s * t->blocks.width + m, half,
-                                    count,
-                                    times_conjugate(g, load_pairs(row_of(t->in, r), head + m, half, count)));
-                    if (d->in.data)
-                        store_pairs(
-                            row_of(d->in, r), head + m, half, count,
-                            times_conjugate(g, load_pairs(state, s * t->blocks.width + m, half, count)));
-                }
-                if (d->in.data) copy_unturned(row_of(d->in, r), dout, t, head);
-            }
-    }
-    team_barrier(team);
+    if (d->out.rows == 0) return;
+    if (t->blocks.size == 2)
+        turn_rows(team, d, t, true);
+    else
+        turn_rows(team, d, t, false);
 }

@@ -1,6 +1,7 @@
-// Rotations from coordinates and generators.
+// Rotations from coordinates: sines and cosines for pairs, matrix exponentials for larger blocks.
 #pragma once
 
+#include "kernels/cpu/target/exponential.h"
 #include "kernels/cpu/target/rotary.h"
 
 // (cos, sin) of 2 pi turns, for turns in [-1/2, 1/2]: Taylor series within an eighth of a turn of each axis.
@@ -27,6 +28,10 @@ INLINE Complex phasors(const Rotations *p, int64_t r, int64_t col, int64_t count
 }
 
 static void rotations(Team *team, const Rotations *p) {
+    if (p->blocks.size > 2) {
+        exponentials(team, NULL, p);
+        return;
+    }
     const int64_t pairs = p->blocks.width / 2;
     TEAM_ROWS (r, team, p->out.rows)
         for (int64_t head = 0; head < p->generators.cols; head += pairs)
@@ -37,6 +42,10 @@ static void rotations(Team *team, const Rotations *p) {
 // The gradient of z's angle is the imaginary part of dz conj(z).
 static void rotations_backward(Team *team, const Rotations *d, const Rotations *p) {
     if (!d->generators.data) return;
+    if (p->blocks.size > 2) {
+        exponentials(team, d, p);
+        return;
+    }
     const int64_t pairs = p->blocks.width / 2, axes = p->generators.rows, cols = p->generators.cols;
     float *partial = new_partial(team, axes * cols);
     TEAM_ROWS (r, team, d->out.rows)

@@ -21,7 +21,7 @@ enum { LANES = 4, TILE_VECTORS = 4 };
 #else
 enum { LANES = 4, TILE_VECTORS = 2 };
 #endif
-enum { DEPTH = OPERAND == BF16 ? 2 : 1 };
+enum { DEPTH = OPERAND == BF16 ? 2 : 1, DOUBLES = LANES / 2 };
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
@@ -30,6 +30,8 @@ typedef float vec __attribute__((vector_size(4 * LANES)));
 typedef int32_t ivec __attribute__((vector_size(4 * LANES)));
 typedef uint32_t uvec __attribute__((vector_size(4 * LANES)));
 typedef uint16_t hvec __attribute__((vector_size(2 * LANES)));
+typedef double dvec __attribute__((vector_size(4 * LANES)));
+typedef float fvec __attribute__((vector_size(2 * LANES))); // as many floats as a dvec has doubles
 typedef uint32_t __attribute__((may_alias)) word;
 
 // The whole vector at an address of any type and alignment, to read or to assign.
@@ -38,6 +40,10 @@ typedef uint32_t __attribute__((may_alias)) word;
 #define vec_at(address) UNALIGNED(vec, address)
 #define uvec_at(address) UNALIGNED(uvec, address)
 #define hvec_at(address) UNALIGNED(hvec, address)
+#define dvec_at(address) UNALIGNED(dvec, address)
+
+INLINE dvec load_doubles(const float *from) { return __builtin_convertvector(UNALIGNED(fvec, from), dvec); }
+INLINE void store_doubles(float *to, dvec x) { UNALIGNED(fvec, to) = __builtin_convertvector(x, fvec); }
 
 INLINE vec splat(float x) { return x - (vec){0}; }
 INLINE vec select_lanes(ivec mask, vec yes, vec no) { return (vec)((mask & (ivec)yes) | (~mask & (ivec)no)); }

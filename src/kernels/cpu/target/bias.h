@@ -1,0 +1,201 @@
+// Attention biases and their gradients, for a vector of queries against a run of keys.
+//
+// Both kinds start from a table by offset: of the biases, or of FIRE's psi. With neighbouring queries in the
+// lanes, a key's entries are one run of that table.
+#pragma once
+
+#include "kernels/cpu/target/vector.h"
+
+// For the query heads of one key/value head. Tables have a vector's margin on each side.
+typedef struct {
+    const Attention *attention;
+    int64_t first_head, heads, keys, pitch;
+    float scale;     // from nats to the units of q.k
+    float *tables;   // [heads][pitch] of biases; or psi
+    float *slopes;   // [heads][pitch] of their gradients; or the derivative of psi by c
+    float *gradient; // this member's sum, dense; NULL if it is not wanted
+} Bias;
+
+// A vector of queries. Keys count from the head's first.
+typedef struct {
+    ivec self;
+    vec inverse, by_c, by_threshold; // FIRE: 1 over u's divisor, and the divisor's derivatives
+    int64_t head, end;               // no query sees a key from `end` on
+    bool neighbours;
+} BiasLanes;
+
+typedef struct {
+    float *c, *threshold, *w1, *b1, *w2;
+} Fire;
+
+static Fire fire_of(float *data, int64_t head) {
+    return (Fire){data, data + 1, data + 2, data + 2 + FIRE_UNITS, data + 2 + (2 + head) * FIRE_UNITS};
+}
+
+INLINE float sign_of(float x) { return (float)((x > 0) - (x < 0)); }
+
+// The derivative of ln(1 + |a x|) by a, for x >= 0.
+INLINE float psi_slope(float a, float x) { return sign_of(a) * x / (1 + fabsf(a) * x); }
+
+static void fill_tables(const Bias *b) {
+    const Matrix bias = b->attention->data.bias;
+    const bool fire = b->attention->bias_kind == BIAS_FIRE;
+    for (int64_t head = 0; head < (fire ? 1 : b->heads); head++) {
+        const float *row = matrix_at(bias, fire ? 0 : b->first_head + head, 0);
+        for (int64_t i = 0; i < b->pitch; i++) {
+            int64_t offset = max64(i - LANES, 0), at = head * b->pitch + i;
+            b->tables[at] =
+                fire ? log1pf(fabsf(*row) * (float)offset) : b->scale * row[min64(offset, bias.cols - 1)];
+            if (b->gradient) b->slopes[at] = fire ? psi_slope(*row, (float)offset) : 0;
+        }
+    }
+}
+
+static void fold_tables(const Bias *b) {
+    const int64_t cols = b->attention->data.bias.cols;
+    if (b->attention->bias_kind != BIAS_TABLE) return;
+    for (int64_t head = 0; head < b->heads; head++)
+        for (int64_t offset = 0; offset < b->keys; offset++)
+            b->gradient[(b->first_head + head) * cols + min64(offset, cols - 1)] +=
+                b->slopes[head * b->pitch + LANES + offset];
+}
+
+// For the `count` queries from `row`; spare lanes repeat the last.
+static BiasLanes bias_lanes(const Bias *b, int64_t head, int64_t row, int64_t count, int64_t first_key) {
+    const Attention *a = b->attention;
+    BiasLanes q = {.head = head, .neighbours = true};
+    for (int i = 0; i < LANES; i++) {
+        int64_t step = min64(i, count - 1), self = index_at(a->mask.self, row + step) - first_key;
+        q.self[i] = (int32_t)self;
+        q.end = max64(q.end, self + 1);
+        q.neighbours &= self == q.self[0] + step;
+        if (a->bias_kind != BIAS_FIRE) continue;
+        const Fire f = fire_of(a->data.bias.data, head);
+        float at = (float)a->coordinates[index_at(a->position, row + step)],
+              most = fmaxf(at, fabsf(*f.threshold));
+        q.inverse[i] = 1 / (log1pf(fabsf(*f.c) * most) + 1e-6f);
+        q.by_c[i] = psi_slope(*f.c, most);
+        q.by_threshold[i] = most > at ? psi_slope(*f.threshold, fabsf(*f.c)) : 0;
+    }
+    return q;
+}
+
+INLINE vec look_up(const float *table, const BiasLanes *q, int64_t key) {
+    if (q->neighbours) return vec_at(table + LANES + q->self[0] - key);
+    vec entries = {0};
+    for (int i = 0; i < LANES; i++) entries[i] = table[LANES + max64(q->self[i] - key, 0)];
+    return entries;
+}
+
+// FIRE's u for some keys. Over their range most units are on or off throughout; the others bend within it.
+enum { FIRE_KEYS = 48 };
+
+typedef struct {
+    vec u[FIRE_KEYS];
+    int on[FIRE_UNITS], bent[FIRE_UNITS], on_count, bent_count;
+} Span;
+
+static void open_span(Span *s, const Bias *b, const BiasLanes *q, int64_t key, int64_t count) {
+    const Fire f = fire_of(b->attention->data.bias.data, q->head);
+    for (int64_t k = 0; k < count; k++) s->u[k] = look_up(b->tables, q, key + k) * q->inverse;
+    const float low = -lane_max(-s->u[count - 1]), high = lane_max(s->u[0]);
+    int on = 0, bent = 0;
+    for (int j = 0; j < FIRE_UNITS; j++) {
+        bool at_low = f.w1[j] * low + f.b1[j] > 0, at_high = f.w1[j] * high + f.b1[j] > 0;
+        s->on[on] = s->bent[bent] = j;
+        on += at_low & at_high, bent += at_low ^ at_high;
+    }
+    s->on_count = on, s->bent_count = bent;
+}
+
+static void add_fire(float *scores, int64_t stride, const Bias *b, const BiasLanes *q, int64_t key,
+                     int64_t count) {
+    const Fire f = fire_of(b->attention->data.bias.data, q->head);
+    Span s;
+    open_span(&s, b, q, key, count);
+    float slope = 0, intercept = 0;
+    for (int i = 0; i < s.on_count; i++)
+        slope += f.w2[s.on[i]] * f.w1[s.on[i]], intercept += f.w2[s.on[i]] * f.b1[s.on[i]];
+    vec sums[FIRE_KEYS];
+    for (int64_t k = 0; k < count; k++) sums[k] = slope * s.u[k] + intercept;
+    for (int i = 0; i < s.bent_count; i++) {
+        const float w1 = f.w1[s.bent[i]], b1 = f.b1[s.bent[i]], w2 = f.w2[s.bent[i]];
+        for (int64_t k = 0; k < count; k++) sums[k] += w2 * vec_max(w1 * s.u[k] + b1, splat(0));
+    }
+    for (int64_t k = 0; k < count; k++) vec_at(scores + k * stride) += b->scale * sums[k];
+}
+
+// With g the scores' gradient, every parameter's is linear in these sums over the scores for which a unit is
+// on.
+typedef struct {
+    vec g, gu, gc; // g; g u; g times the derivative of psi(offset) by c
+} FireSums;
+
+static void add_units_gradient(const Bias *b, const BiasLanes *q, const int *units, int count,
+                               FireSums sums) {
+    const Fire f = fire_of(b->attention->data.bias.data, q->head), d = fire_of(b->gradient, q->head);
+    const float g = lane_sum(sums.g), gu = lane_sum(sums.gu);
+    float slope = 0;
+    for (int i = 0; i < count; i++) {
+        int j = units[i];
+        d.w1[j] += f.w2[j] * gu, d.b1[j] += f.w2[j] * g, d.w2[j] += f.w1[j] * gu + f.b1[j] * g;
+        slope += f.w2[j] * f.w1[j];
+    }
+    *d.c += slope * lane_sum(q->inverse * (sums.gc - sums.gu * q->by_c));
+    *d.threshold -= slope * lane_sum(q->inverse * sums.gu * q->by_threshold);
+}
+
+static void add_fire_gradient(const Bias *b, const BiasLanes *q, Matrix ds, int64_t key) {
+    const Fire f = fire_of(b->attention->data.bias.data, q->head);
+    Span s;
+    open_span(&s, b, q, key, ds.rows);
+    FireSums terms[FIRE_KEYS], all = {0};
+    for (int64_t k = 0; k < ds.rows; k++) {
+        vec g = load(row_of(ds, k), 0, LANES);
+        terms[k] = (FireSums){g, g * s.u[k], g * look_up(b->slopes, q, key + k)};
+        all.g += g, all.gu += terms[k].gu, all.gc += terms[k].gc;
+    }
+    add_units_gradient(b, q, s.on, s.on_count, all);
+    for (int i = 0; i < s.bent_count; i++) {
+        const float w1 = f.w1[s.bent[i]], b1 = f.b1[s.bent[i]];
+        FireSums sums = {0};
+        for (int64_t k = 0; k < ds.rows; k++) {
+            ivec on = w1 * s.u[k] + b1 > 0;
+            sums.g += (vec)(on & (ivec)terms[k].g), sums.gu += (vec)(on & (ivec)terms[k].gu),
+                sums.gc += (vec)(on & (ivec)terms[k].gc);
+        }
+        add_units_gradient(b, q, s.bent + i, 1, sums);
+    }
+}
+
+// `scores` and `ds` are [keys from `key`, LANES].
+static void add_bias(Matrix scores, const Bias *b, const BiasLanes *q, int64_t key) {
+    const int64_t count = min64(scores.rows, q->end - key);
+    float *first = scores.data;
+    if (b->attention->bias_kind == BIAS_FIRE) {
+        for (int64_t k = 0; k < count; k += FIRE_KEYS)
+            add_fire(first + k * scores.stride, scores.stride, b, q, key + k, min64(FIRE_KEYS, count - k));
+        return;
+    }
+    const float *table = b->tables + (q->head - b->first_head) * b->pitch;
+    for (int64_t k = 0; k < count; k++) vec_at(first + k * scores.stride) += look_up(table, q, key + k);
+}
+
+static void add_bias_gradient(const Bias *b, const BiasLanes *q, Matrix ds, int64_t key) {
+    const int64_t count = min64(ds.rows, q->end - key);
+    if (b->attention->bias_kind == BIAS_FIRE) {
+        for (int64_t k = 0; k < count; k += FIRE_KEYS)
+            add_fire_gradient(b, q, matrix_rows(ds, k, min64(FIRE_KEYS, count - k)), key + k);
+        return;
+    }
+    float *table = b->slopes + (q->head - b->first_head) * b->pitch + LANES;
+    for (int64_t phase = 0; phase < LANES;
+         phase++) // neighbouring keys' runs overlap, and would stall each other
+        for (int64_t k = phase; k < count; k += LANES) {
+            vec g = load(row_of(ds, k), 0, LANES);
+            if (q->neighbours)
+                vec_at(table + q->self[0] - key - k) += g;
+            else
+                for (int i = 0; i < LANES; i++) table[max64(q->self[i] - key - k, 0)] += g[i];
+        }
+}
