@@ -3,6 +3,11 @@
 
 #include "kernels/kernels.h"
 
+#define EACH(i, count)                                                                                       \
+    int64_t i = 0;                                                                                           \
+    (i) < (count);                                                                                           \
+    (i)++
+
 Kernels reference_kernels(Type operand);
 
 double reference_get(Matrix m, int64_t row, int64_t col);

@@ -6,8 +6,6 @@
 
 #include <math.h>
 
-#define EACH(i, count) for (int64_t i = 0; (i) < (count); (i)++)
-
 enum { GUARD = 40, GUARD_BITS = 0x7fc1 }; // elements around a matrix; a NaN in both types
 
 static const double TOLERANCE = 1e-5; // as a share of an output's largest value
@@ -65,9 +63,11 @@ static Matrix new_matrix(Trial *t, int64_t rows, int64_t cols, Type type, int fl
     int64_t stride = cols + (flags & DENSE ? 0 : PICK(t, 0, 1, 22));
     Matrix all = {.rows = 1, .cols = rows * stride + GUARD + GUARD + below(t, 3), .type = type};
     uint16_t *halves = all.data = arena_alloc(&t->arena, bytes_of(all), 1);
-    EACH(i, bytes_of(all) / 2) halves[i] = GUARD_BITS;
+    for (EACH(i, bytes_of(all) / 2)) halves[i] = GUARD_BITS;
     Matrix view = {matrix_at(all, 0, all.cols - GUARD - rows * stride), rows, cols, stride, type, false};
-    if (!(flags & BLANK)) EACH(r, rows) EACH(c, cols) reference_set(view, r, c, random_normal(&t->random));
+    if (!(flags & BLANK))
+        for (EACH(r, rows))
+            for (EACH(c, cols)) reference_set(view, r, c, random_normal(&t->random));
     PUSH(&t->arena, t->buffers,
          (Buffer){.all = all, .view = view, .written = flags & WRITTEN, .tolerance = t->tolerance});
     return view;
@@ -99,19 +99,20 @@ static Matrix gradient_of(Trial *t, Matrix m, Type type) {
 }
 
 static void rescale(Matrix m, double scale, double shift) {
-    EACH(r, m.rows) EACH(c, m.cols) reference_set(m, r, c, scale * reference_get(m, r, c) + shift);
+    for (EACH(r, m.rows))
+        for (EACH(c, m.cols)) reference_set(m, r, c, scale * reference_get(m, r, c) + shift);
 }
 
 static Index any_index(Trial *t, int64_t count, int64_t limit, int64_t origin) {
     int32_t *at = NEW(&t->arena, int32_t, count);
-    EACH(i, count) at[i] = (int32_t)(origin + below(t, limit));
+    for (EACH(i, count)) at[i] = (int32_t)(origin + below(t, limit));
     return (Index){at, origin};
 }
 
 // Room for a weight in any back end's layouts.
 static Packed new_packed(Trial *t, Matrix weight) {
     int64_t transposed = 0, plain = 0;
-    EACH(i, backends.count) {
+    for (EACH(i, backends.count)) {
         transposed = max64(transposed, backends.items[i]->kernels->packed_bytes(weight.cols, weight.rows));
         plain = max64(plain, backends.items[i]->kernels->packed_bytes(weight.rows, weight.cols));
     }
@@ -142,8 +143,8 @@ static void call_matmul(const Worker *w, Trial *t) {
 
 static void draw_elementwise(Trial *t) {
     int64_t rows = any_rows(t), cols = any_cols(t);
-    EACH(i, 2) t->m[i] = input(t, rows, cols, any_type(t));
-    EACH(i, 2) t->m[2 + i] = maybe(t, sum(t, rows, cols, any_type(t)));
+    for (EACH(i, 2)) t->m[i] = input(t, rows, cols, any_type(t));
+    for (EACH(i, 2)) t->m[2 + i] = maybe(t, sum(t, rows, cols, any_type(t)));
     t->m[4] = maybe(t, sum(t, 1, cols, F32));
     t->m[5] = output(t, 1, 1, F32);
     if (coin(t)) t->dropout = (Dropout){0.25f, 77, 5, PICK(t, 0, 3)};
@@ -175,7 +176,7 @@ static void call_gather(const Worker *w, Trial *t) {
 static void draw_remap(Trial *t) {
     int64_t run = PICK(t, 1, 3, 16, 21), pieces = PICK(t, 1, 2, 7), count = PICK(t, 0, 1, 30);
     Term *terms = NEW(&t->arena, Term, count);
-    EACH(i, count) terms[i] = (Term){below(t, 9), below(t, 5), (float)random_normal(&t->random)};
+    for (EACH(i, count)) terms[i] = (Term){below(t, 9), below(t, 5), (float)random_normal(&t->random)};
     t->remap = (Remap){terms, count, run, pieces};
     t->flag = coin(t);
     t->m[0] = maybe(t, sum_with(t, pieces, (t->flag ? 5 : 9) * run, F32, DENSE));
@@ -233,7 +234,8 @@ static void draw_loss(Trial *t) {
 
 static void call_loss(const Worker *w, Trial *t) {
     w->kernels->cross_entropy(w->team, &t->loss);
-    if (w->leader) EACH(r, t->m[0].cols) reference_set(t->m[0], 0, r, t->loss.predicted[r]);
+    if (w->leader)
+        for (EACH(r, t->m[0].cols)) reference_set(t->m[0], 0, r, t->loss.predicted[r]);
 }
 
 typedef enum { CAUSAL, DOCUMENTS, WINDOW, CACHE, SOME_ROWS, FULL, BAND, MASK_KINDS } MaskKind;
@@ -245,7 +247,7 @@ static int64_t draw_mask(Trial *t, MaskKind kind, int64_t groups, int64_t length
     int32_t *self = NEW(&t->arena, int32_t, groups * length), *start = NEW(&t->arena, int32_t, groups + 1);
     int32_t row = 0, key = 0, reach = (int32_t)PICK(t, 0, 5, 70), fresh = (int32_t)PICK(t, 1, 3, 67);
     start[0] = 9;
-    EACH(group, groups) {
+    for (EACH(group, groups)) {
         int32_t count = group == 2 ? 0 : (int32_t)(length - group * length / 7), document = 0;
         for (int32_t i = 0; i < count; i++, key++) {
             if (kind == DOCUMENTS && below(t, 30) == 0) document = i;
@@ -279,7 +281,7 @@ static void draw_attention_with(Trial *t, BiasKind bias) {
     t->tolerance = t->operand == BF16 ? 0.03 : 2 * TOLERANCE;
     x->q = input(t, rows, a->heads * dim, any_type(t)), x->k = input(t, keys, a->kv_heads * dim, any_type(t));
     d->q = gradient_of(t, x->q, any_type(t)), d->k = gradient_of(t, x->k, any_type(t));
-    EACH(i, width[1] ? 2 : 1) {
+    for (EACH(i, width[1] ? 2 : 1)) {
         x->values[i] = input(t, keys, a->kv_heads * width[i], any_type(t));
         x->out[i] = output(t, rows, a->heads * width[i], any_type(t));
         d->values[i] = gradient_of(t, x->values[i], any_type(t));
@@ -295,7 +297,7 @@ static void draw_attention_with(Trial *t, BiasKind bias) {
         if (below(t, 4) == 0)
             rescale(matrix_cols(x->bias, 2 + FIRE_UNITS, FIRE_UNITS), 0, 0); // as training starts
         double *coordinates = NEW(&t->arena, double, 50);
-        EACH(i, 50) coordinates[i] = 1.5 * (double)i;
+        for (EACH(i, 50)) coordinates[i] = 1.5 * (double)i;
         a->coordinates = coordinates, a->position = any_index(t, rows, 50, 3);
     }
     d->bias = gradient_of(t, x->bias, F32);
@@ -323,13 +325,20 @@ static void draw_rotations(Trial *t) {
             heads = b.size > 5 ? PICK(t, 1, 2) : 3;
     int64_t n = b.width / b.size;
     p->generators = input(t, axes, heads * (b.size == 2 ? n : state_width(b)), F32);
-    if (b.size > 2) EACH(axis, axes) EACH(head, heads) EACH(i, n) EACH(row, b.size) EACH(col, row + 1) {
-            int64_t at = head * state_width(b) + i;
-            double upper = reference_get(p->generators, axis, at + n * state_run(b.size, col, row));
-            reference_set(p->generators, axis, at + n * state_run(b.size, row, col), row == col ? 0 : -upper);
-        }
+    if (b.size > 2)
+        for (EACH(axis, axes))
+            for (EACH(head, heads))
+                for (EACH(i, n))
+                    for (EACH(row, b.size))
+                        for (EACH(col, row + 1)) {
+                            int64_t at = head * state_width(b) + i;
+                            double upper =
+                                reference_get(p->generators, axis, at + n * state_run(b.size, col, row));
+                            reference_set(p->generators, axis, at + n * state_run(b.size, row, col),
+                                          row == col ? 0 : -upper);
+                        }
     double *coordinates = NEW(&t->arena, double, rows *axes), reach = (double)PICK(t, 1, 6, 5000);
-    EACH(i, rows * axes) coordinates[i] = i < axes ? 0 : reach * (random_uniform(&t->random) - 0.2);
+    for (EACH(i, rows * axes)) coordinates[i] = i < axes ? 0 : reach * (random_uniform(&t->random) - 0.2);
     p->coordinates = coordinates, p->amplitude = coin(t) ? 1 : 1.25f;
     t->tolerance = 4e-7;
     p->out = output(t, rows, heads * state_width(b), F32);
@@ -346,8 +355,9 @@ static void draw_cayley(Trial *t) {
     int64_t n = t->number ? PICK(t, 1, 2, 7, 16, 35) : 130, rows = n * (t->number ? PICK(t, 0, 1, 5) : 1);
     Matrix s = t->m[1] = input(t, rows, n, F32);
     rescale(s, coin(t) ? 0.1 : 10, 0);
-    EACH(r, rows)
-    EACH(c, r % n + 1) reference_set(s, r, c, c == r % n ? 0 : -reference_get(s, r - r % n + c, r % n));
+    for (EACH(r, rows))
+        for (EACH(c, r % n + 1))
+            reference_set(s, r, c, c == r % n ? 0 : -reference_get(s, r - r % n + c, r % n));
     t->m[0] = output(t, rows, n, F32), t->m[2] = gradient_of(t, s, F32), t->m[3] = input(t, rows, n, F32);
 }
 
@@ -412,7 +422,7 @@ static void draw_momentum(Trial *t) {
     t->m[1] = output(t, rows, cols, any_type(t));
     t->m[2] = new_matrix(t, rows, cols, F32, DENSE | WRITTEN),
     t->m[3] = new_matrix(t, rows, cols, F32, DENSE);
-    EACH(i, 2) t->m[4 + i] = output(t, 1, 1, F32);
+    for (EACH(i, 2)) t->m[4 + i] = output(t, 1, 1, F32);
 }
 
 static void call_momentum(const Worker *w, Trial *t) {
@@ -438,7 +448,7 @@ static void draw_update(Trial *t) {
         u->gradient = new_matrix(t, rows, cols, F32, DENSE).data;
     }
     if (t->operand == BF16) t->tolerance = 0.01; // a weight may round the other way
-    EACH(i, 2) {
+    for (EACH(i, 2)) {
         t->matmul[i] = (Matmul){
             .a = input(t, 3, i ? cols : rows, F32), .b = u->weight, .b_transposed = i, .b_packed = u->packed};
         t->matmul[i].out = output(t, 3, i ? rows : cols, F32);
@@ -447,7 +457,7 @@ static void draw_update(Trial *t) {
 
 static void call_update(const Worker *w, Trial *t) {
     w->kernels->update(w->team, &t->update);
-    EACH(i, 2) w->kernels->matmul(w->team, t->matmul + i);
+    for (EACH(i, 2)) w->kernels->matmul(w->team, t->matmul + i);
 }
 
 typedef struct {
@@ -501,7 +511,7 @@ static void *copy_of(Trial *t, Matrix all) {
 }
 
 static void restore(const Trial *t) {
-    EACH(i, t->buffers.count) {
+    for (EACH(i, t->buffers.count)) {
         const Buffer *b = t->buffers.items + i;
         memcpy(b->all.data, b->initial, bytes_of(b->all));
     }
@@ -509,23 +519,23 @@ static void restore(const Trial *t) {
 
 static void run_reference(const Case *c, Trial *t) {
     Kernels reference = reference_kernels(t->operand);
-    EACH(i, t->buffers.count) t->buffers.items[i].initial = copy_of(t, t->buffers.items[i].all);
+    for (EACH(i, t->buffers.count)) t->buffers.items[i].initial = copy_of(t, t->buffers.items[i].all);
     c->call(&(Worker){.kernels = &reference, .leader = true}, t);
-    EACH(i, t->buffers.count) t->buffers.items[i].expected = copy_of(t, t->buffers.items[i].all);
+    for (EACH(i, t->buffers.count)) t->buffers.items[i].expected = copy_of(t, t->buffers.items[i].all);
     restore(t);
 }
 
 // Outputs must be close to the reference's. Inputs and guards must keep their bits.
 static void check(const Trial *t, const Backend *backend) {
-    EACH(which, t->buffers.count) {
+    for (EACH(which, t->buffers.count)) {
         const Buffer *b = t->buffers.items + which;
         if (memcmp(b->all.data, b->expected, bytes_of(b->all)) == 0) continue;
         Matrix expected = b->all;
         expected.data = b->expected;
         double size = 1;
-        EACH(i, expected.cols) size = fmax(size, fabs(reference_get(expected, 0, i)));
+        for (EACH(i, expected.cols)) size = fmax(size, fabs(reference_get(expected, 0, i)));
         int64_t origin = ((char *)b->view.data - (char *)b->all.data) / type_size(expected.type);
-        EACH(i, expected.cols) {
+        for (EACH(i, expected.cols)) {
             if (memcmp(matrix_at(b->all, 0, i), matrix_at(expected, 0, i), type_size(expected.type)) == 0)
                 continue;
             int64_t row = (i - origin) / max64(b->view.stride, 1), col = i - origin - row * b->view.stride;
@@ -540,11 +550,11 @@ static void check(const Trial *t, const Backend *backend) {
 }
 
 static void run_twice(const Case *c, Trial *t, Backend *backend) {
-    EACH(pass, 2) {
+    for (EACH(pass, 2)) {
         restore(t);
         backend_run(backend, 1, work, &(Job){c->call, t});
         if (pass == 0) check(t, backend);
-        EACH(i, t->buffers.count) {
+        for (EACH(i, t->buffers.count)) {
             Buffer *b = t->buffers.items + i;
             if (!b->first) b->first = copy_of(t, b->all);
             if (pass == 0)
@@ -555,16 +565,21 @@ static void run_twice(const Case *c, Trial *t, Backend *backend) {
     }
 }
 
+// Back ends are the outer loop, because OpenMP is slow to change its number of threads.
 static void test_case(void **state) {
     const Case *c = *state;
-    EACH(number, c->trials) EACH(operand, 2) {
-        Trial t = new_trial(c->name, number, operand);
-        c->draw(&t);
-        run_reference(c, &t);
-        EACH(i, backends.count)
-        if (backends.items[i]->kernels->operand == t.operand) run_twice(c, &t, backends.items[i]);
-        arena_free(&t.arena);
+    SCOPED_ARENA(arena);
+    Trial *trials = NEW(&arena, Trial, 2 * c->trials);
+    for (EACH(i, 2 * c->trials)) {
+        trials[i] = new_trial(c->name, i / 2, i % 2 ? BF16 : F32);
+        c->draw(trials + i);
+        run_reference(c, trials + i);
     }
+    for (EACH(b, backends.count))
+        for (EACH(i, 2 * c->trials))
+            if (backends.items[b]->kernels->operand == trials[i].operand)
+                run_twice(c, trials + i, backends.items[b]);
+    for (EACH(i, 2 * c->trials)) arena_free(&trials[i].arena);
 }
 
 static void test_two_teams_work_side_by_side(void **state) {
@@ -573,15 +588,15 @@ static void test_two_teams_work_side_by_side(void **state) {
     Error error;
     Backend *backend = backend_open(&arena, &(BackendConfig){.device = DEVICE_CPU, .threads = 4}, &error);
     assert_ok(backend);
-    EACH(i, COUNT(cases)) {
+    for (EACH(i, COUNT(cases))) {
         Trial t[2];
-        EACH(lane, 2) {
+        for (EACH(lane, 2)) {
             t[lane] = new_trial(cases[i].name, 1 + lane, backend->kernels->operand);
             cases[i].draw(t + lane);
             run_reference(cases + i, t + lane);
         }
         backend_run(backend, 2, work, &(Job){cases[i].call, t});
-        EACH(lane, 2) check(t + lane, backend), arena_free(&t[lane].arena);
+        for (EACH(lane, 2)) check(t + lane, backend), arena_free(&t[lane].arena);
     }
 }
 
@@ -589,35 +604,37 @@ static void test_two_teams_work_side_by_side(void **state) {
 static void test_masked_keys_have_no_effect(void **state) {
     (void)state;
     int64_t compared = 0;
-    EACH(i, backends.count) EACH(number, FULL) {
-        Trial t = new_trial("masked", number, backends.items[i]->kernels->operand);
-        draw_attention_with(&t, (i + number) % 3);
-        const Attention *a = &t.attention;
-        Matrix out[2], dq[2];
-        int64_t key = a->data.k.rows * 2 / 3;
-        EACH(pass, 2) {
-            t.attention.data.out[0] = out[pass] = output(&t, a->data.q.rows, a->data.out[0].cols, F32);
-            t.dattention.q = dq[pass] = output(&t, a->data.q.rows, a->data.q.cols, F32);
-            backend_run(backends.items[i], 1, work, &(Job){call_attention, &t});
-            rescale(matrix_rows(a->data.k, key, 1), 1e4, 0);
-            EACH(set, 2) rescale(matrix_rows(a->data.values[set], key, 1), 1e20, 0);
+    for (EACH(i, backends.count))
+        for (EACH(number, FULL)) {
+            Trial t = new_trial("masked", number, backends.items[i]->kernels->operand);
+            draw_attention_with(&t, (i + number) % 3);
+            const Attention *a = &t.attention;
+            Matrix out[2], dq[2];
+            int64_t key = a->data.k.rows * 2 / 3;
+            for (EACH(pass, 2)) {
+                t.attention.data.out[0] = out[pass] = output(&t, a->data.q.rows, a->data.out[0].cols, F32);
+                t.dattention.q = dq[pass] = output(&t, a->data.q.rows, a->data.q.cols, F32);
+                backend_run(backends.items[i], 1, work, &(Job){call_attention, &t});
+                rescale(matrix_rows(a->data.k, key, 1), 1e4, 0);
+                for (EACH(set, 2)) rescale(matrix_rows(a->data.values[set], key, 1), 1e20, 0);
+            }
+            for (EACH(r, a->data.q.rows)) {
+                int64_t offset = index_at(a->mask.self, r) - key;
+                if (offset >= 0 && offset <= a->mask.before[r]) continue;
+                for (EACH(c, out->cols))
+                    assert_true(reference_get(out[0], r, c) == reference_get(out[1], r, c));
+                for (EACH(c, dq->cols)) assert_true(reference_get(dq[0], r, c) == reference_get(dq[1], r, c));
+                compared++;
+            }
+            arena_free(&t.arena);
         }
-        EACH(r, a->data.q.rows) {
-            int64_t offset = index_at(a->mask.self, r) - key;
-            if (offset >= 0 && offset <= a->mask.before[r]) continue;
-            EACH(c, out->cols) assert_true(reference_get(out[0], r, c) == reference_get(out[1], r, c));
-            EACH(c, dq->cols) assert_true(reference_get(dq[0], r, c) == reference_get(dq[1], r, c));
-            compared++;
-        }
-        arena_free(&t.arena);
-    }
     assert_true(compared > 100 * backends.count);
 }
 
 static void test_a_nan_logit_gives_no_finite_loss(void **state) {
     (void)state;
     enum { CLASSES = 19 };
-    EACH(i, backends.count) {
+    for (EACH(i, backends.count)) {
         Trial t = new_trial("nan", i, backends.items[i]->kernels->operand);
         int32_t target[CLASSES + 1] = {0}, predicted[CLASSES + 1];
         float loss[CLASSES + 1];
@@ -625,10 +642,11 @@ static void test_a_nan_logit_gives_no_finite_loss(void **state) {
                                 .target = target,
                                 .loss = loss,
                                 .predicted = predicted};
-        EACH(c, CLASSES)
-        reference_set(t.loss.logits, c, c, NAN), reference_set(t.loss.logits, CLASSES, c, NAN);
+        for (EACH(c, CLASSES))
+            reference_set(t.loss.logits, c, c, NAN), reference_set(t.loss.logits, CLASSES, c, NAN);
         backend_run(backends.items[i], 1, work, &(Job){call_loss, &t});
-        EACH(r, CLASSES + 1) assert_true(!isfinite(loss[r]) && predicted[r] >= 0 && predicted[r] < CLASSES);
+        for (EACH(r, CLASSES + 1))
+            assert_true(!isfinite(loss[r]) && predicted[r] >= 0 && predicted[r] < CLASSES);
         arena_free(&t.arena);
     }
 }
@@ -641,7 +659,8 @@ static void test_dropout_zeroes_its_share(void **state) {
     reference_kernels(F32).add(NULL, out, (Matrix){0}, input(&t, 200, 200, F32),
                                (Dropout){.rate = 0.25f, .key = 1});
     int zeros = 0;
-    EACH(r, 200) EACH(c, 200) zeros += reference_get(out, r, c) == 0;
+    for (EACH(r, 200))
+        for (EACH(c, 200)) zeros += reference_get(out, r, c) == 0;
     assert_in_range(zeros, 10000 - 350, 10000 + 350); // four standard deviations
     arena_free(&t.arena);
 }
@@ -656,18 +675,20 @@ static void test_an_unknown_instruction_set_is_refused(void **state) {
 // Every table of kernels that this machine can run, with teams of one, two and three.
 static void open_backends(void) {
     static const char *const isas[] = {"portable", "avx2", "avx512", "avx512-bf16"};
-    EACH(isa, COUNT(isas)) EACH(operand, 2) EACH(extra, 3) {
-        Error error;
-        BackendConfig config = {DEVICE_CPU, operand == F32 ? PRECISION_FP32 : PRECISION_BF16, 1 + extra,
-                                isas[isa]};
-        Backend *backend = backend_open(&lasting, &config, &error);
-        require(backend || isa > 0, "%s", error.message);
-        bool fresh = backend;
-        EACH(i, backends.count)
-        fresh = fresh && (backends.items[i]->kernels != backend->kernels ||
-                          backends.items[i]->threads != backend->threads);
-        if (fresh) PUSH(&lasting, backends, backend);
-    }
+    for (EACH(extra, 3))
+        for (EACH(isa, COUNT(isas)))
+            for (EACH(operand, 2)) {
+                Error error;
+                BackendConfig config = {DEVICE_CPU, operand == F32 ? PRECISION_FP32 : PRECISION_BF16,
+                                        1 + extra, isas[isa]};
+                Backend *backend = backend_open(&lasting, &config, &error);
+                require(backend || isa > 0, "%s", error.message);
+                bool fresh = backend;
+                for (EACH(i, backends.count))
+                    fresh = fresh && (backends.items[i]->kernels != backend->kernels ||
+                                      backends.items[i]->threads != backend->threads);
+                if (fresh) PUSH(&lasting, backends, backend);
+            }
 }
 
 int main(void) {
@@ -679,9 +700,9 @@ int main(void) {
         cmocka_unit_test(test_dropout_zeroes_its_share),
         cmocka_unit_test(test_an_unknown_instruction_set_is_refused),
     };
-    EACH(i, COUNT(cases))
-    tests[OTHERS + i] = (struct CMUnitTest){
-        .name = cases[i].name, .test_func = test_case, .initial_state = (void *)(cases + i)};
+    for (EACH(i, COUNT(cases)))
+        tests[OTHERS + i] = (struct CMUnitTest){
+            .name = cases[i].name, .test_func = test_case, .initial_state = (void *)(cases + i)};
     open_backends();
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
     arena_free(&lasting);

@@ -95,7 +95,8 @@ static inline int64_t state_run(int64_t size, int64_t row, int64_t col) {
     return (col - row + size) % size * size + row;
 }
 
-// Turns each head of `in` by its row's state. Heads share states in equal groups.
+// Turns each head of `in` by its row's state. Heads share states in equal groups. The state's gradient needs
+// `in` as it was.
 typedef struct {
     Matrix out, in; // [rows, heads x head_dim]; may be the same memory
     Matrix state;   // [any, state heads x state_width]

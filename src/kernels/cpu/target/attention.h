@@ -36,11 +36,11 @@ typedef struct {
 
 // A tile's queries, and the keys they see, counted from the head's first key.
 typedef struct {
-    int64_t head, row, count, lanes;
     _Alignas(64) int32_t first[QUERIES], last[QUERIES];
+    BiasLanes biases[QUERIES / LANES];
+    int64_t head, row, count, lanes;
     int64_t begin, end;           // seen by some
     int64_t open_begin, open_end; // seen by all
-    BiasLanes biases[QUERIES / LANES];
 } Queries;
 
 static void carve_head(Head *h, Carver *c, bool backward) {

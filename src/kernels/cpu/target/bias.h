@@ -120,7 +120,7 @@ static void add_fire(float *scores, int64_t stride, const Bias *b, const BiasLan
     for (int64_t k = 0; k < count; k++) sums[k] = slope * s.u[k] + intercept;
     for (int i = 0; i < s.bent_count; i++) {
         const float w1 = f.w1[s.bent[i]], b1 = f.b1[s.bent[i]], w2 = f.w2[s.bent[i]];
-        for (int64_t k = 0; k < count; k++) sums[k] += w2 * vec_max(w1 * s.u[k] + b1, splat(0));
+        UNROLL_SOME for (int64_t k = 0; k < count; k++) sums[k] += w2 * vec_max(w1 * s.u[k] + b1, splat(0));
     }
     for (int64_t k = 0; k < count; k++) vec_at(scores + k * stride) += b->scale * sums[k];
 }

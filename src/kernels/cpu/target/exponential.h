@@ -110,8 +110,8 @@ static void exponentials(Team *team, const Rotations *d, const Rotations *p) {
     const int64_t size = p->blocks.size, width = state_width(p->blocks), padded = round_up(size, SQUARE_TILE);
     const int64_t axes = p->generators.rows, cols = p->generators.cols, heads = cols / width;
     const Matrix all = d ? d->out : p->out;
-    Exponential e = {
-        .size = size, .padded = padded, .pitch = padded + (padded > 8)}; // spreads columns over the cache
+    // An odd pitch spreads a large matrix's columns over the cache.
+    Exponential e = {.size = size, .padded = padded, .pitch = padded + (padded > 8)};
     const int64_t area = padded * e.pitch, vectors = 10 * area + axes + round_up(width, LANES);
     dvec *next = (dvec *)new_partial(team, vectors * LANES + axes * cols);
     float *partial = (float *)(next + vectors);

@@ -38,34 +38,47 @@ INLINE void write_twice(float *twice, Row head, int64_t width) {
     }
 }
 
-// out[c] = sum over j of diagonal_j[c] in[c + j n]
-INLINE void turn_blocks(Turn t, const float *in, int64_t width, int64_t n) {
-    FOR_LANES (c, count, width) {
-        vec sum = {0};
-        for (int64_t shift = 0, at = c; shift < width; shift += n, at += width)
-            sum += load(t.state, at, count) * vec_at(in + c + shift);
-        store(t.out, c, count, sum);
-    }
+// out[c] = sum over j of diagonal_j[c] in[c + j n], for one vector of channels.
+INLINE void turn_blocks(Turn t, const float *in, int64_t size, int64_t n, int64_t c, int64_t count) {
+    vec sum = {0};
+    UNROLL_SOME for (int64_t j = 0; j < size; j++) sum +=
+        load(t.state, j * size * n + c, count) * vec_at(in + c + j * n);
+    store(t.out, c, count, sum);
 }
 
-// din[c] = sum over j of diagonal_j[c - j n] dout[c - j n], and ddiagonal_j[c] += dout[c] in[c + j n].
-INLINE void turn_blocks_backward(Turn t, const float *dout, const float *in, int64_t width, int64_t n) {
-    FOR_LANES (c, count, t.out.data ? width : 0) {
-        vec sum = {0};
-        for (int64_t wrapped = -c, at = c; wrapped < width - c; wrapped += n, at += width - n) {
-            vec entry = wrapped >= LANES ? load(t.state, at + width, count) : load(t.state, at, count);
-            if (wrapped > 0 && wrapped < LANES)
-                entry = select_lanes(lane_numbers() < (int32_t)wrapped, load(t.state, at + width, wrapped),
-                                     entry);
-            sum += entry * vec_at(dout + width - wrapped);
-        }
-        store(t.out, c, count, sum);
+// ddiagonal_j[c] += dout[c] in[c + j n], and din[c] = sum over j of diagonal_j[c - j n] dout[c - j n].
+INLINE void turn_blocks_backward(Turn t, const float *dout, const float *in, int64_t size, int64_t n,
+                                 int64_t c, int64_t count) {
+    const int64_t width = size * n;
+    const vec g = vec_at(dout + c);
+    if (t.dstate.data)
+        UNROLL_SOME for (int64_t j = 0; j < size; j++)
+            store(t.dstate, j * width + c, count, g * vec_at(in + c + j * n));
+    if (!t.out.data) return;
+    vec sum = load(t.state, c, count) * g;
+    UNROLL_SOME for (int64_t j = 1; j < size; j++) {
+        int64_t wrapped = j * n - c, at = j * width - wrapped; // the first lanes wrap to the diagonal's end
+        vec entry = load(t.state, wrapped >= LANES ? at + width : at, count);
+        if (wrapped > 0 && wrapped < LANES)
+            entry =
+                select_lanes(lane_numbers() < (int32_t)wrapped, load(t.state, at + width, wrapped), entry);
+        sum += entry * vec_at(dout + width - wrapped);
     }
-    FOR_LANES (c, count, t.dstate.data ? width : 0) {
-        vec g = vec_at(dout + c);
-        for (int64_t shift = 0, at = c; shift < width; shift += n, at += width)
-            store(t.dstate, at, count, g * vec_at(in + c + shift));
-    }
+    store(t.out, c, count, sum);
+}
+
+INLINE void turn_head(Turn t, const float *twice, int64_t pitch, int64_t size, int64_t n, bool backward) {
+    int64_t c = 0;
+    for (; c + LANES <= size * n; c += LANES)
+        if (backward)
+            turn_blocks_backward(t, twice, twice + pitch, size, n, c, LANES);
+        else
+            turn_blocks(t, twice, size, n, c, LANES);
+    if (c == size * n) return;
+    if (backward)
+        turn_blocks_backward(t, twice, twice + pitch, size, n, c, size * n % LANES);
+    else
+        turn_blocks(t, twice, size, n, c, size * n % LANES);
 }
 
 // Blocks copy this many rows before they read any: a load that straddles two recent stores would stall.
@@ -73,9 +86,10 @@ enum { ROWS_AHEAD = 4 };
 
 // Forward if there is no `d`. Rows that add to one state's gradient go to one member, who takes them in
 // order.
-INLINE void turn_rows(Team *team, const Rotate *d, const Rotate *t, const bool pairs) {
+INLINE void turn_rows(Team *team, const Rotate *d, const Rotate *t, const int64_t block) {
+    const bool pairs = block == 2;
     const Matrix in = d ? d->out : t->in, out = d ? d->in : t->out, dstate = d ? d->state : (Matrix){0};
-    const int64_t width = t->blocks.width, n = width / t->blocks.size, dim = t->head_dim,
+    const int64_t width = t->blocks.width, n = width / block, dim = t->head_dim,
                   size = state_width(t->blocks);
     const int64_t states = t->state.cols / size, group = in.cols / states,
                   pitch = round_up(2 * width + LANES, LANES);
@@ -104,10 +118,8 @@ INLINE void turn_rows(Team *team, const Rotate *d, const Rotate *t, const bool p
                     if (dstate.data) turn.forward_in = row_at(t->in, r, head);
                     if (pairs)
                         turn_pairs(turn, n, d);
-                    else if (d)
-                        turn_blocks_backward(turn, twice, twice + pitch, width, n);
                     else
-                        turn_blocks(turn, twice, width, n);
+                        turn_head(turn, twice, pitch, block, n, d);
                     if (!pairs) twice += 2 * pitch;
                     if (out.data && out.data != in.data) // channels past the width pass through
                         FOR_LANES (c, left, dim - width)
@@ -120,15 +132,19 @@ INLINE void turn_rows(Team *team, const Rotate *d, const Rotate *t, const bool p
 static void rotate(Team *team, const Rotate *t) {
     if (t->out.rows == 0) return;
     if (t->blocks.size == 2)
-        turn_rows(team, NULL, t, true);
+        turn_rows(team, NULL, t, 2);
+    else if (t->blocks.size == 3)
+        turn_rows(team, NULL, t, 3);
     else
-        turn_rows(team, NULL, t, false);
+        turn_rows(team, NULL, t, t->blocks.size);
 }
 
 static void rotate_backward(Team *team, const Rotate *d, const Rotate *t) {
     if (d->out.rows == 0) return;
     if (t->blocks.size == 2)
-        turn_rows(team, d, t, true);
+        turn_rows(team, d, t, 2);
+    else if (t->blocks.size == 3)
+        turn_rows(team, d, t, 3);
     else
-        turn_rows(team, d, t, false);
+        turn_rows(team, d, t, t->blocks.size);
 }

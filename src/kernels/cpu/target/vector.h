@@ -21,10 +21,12 @@ enum { LANES = 4, TILE_VECTORS = 4 };
 #else
 enum { LANES = 4, TILE_VECTORS = 2 };
 #endif
-enum { DEPTH = OPERAND == BF16 ? 2 : 1, DOUBLES = LANES / 2 };
+enum { DEPTH = OPERAND == BF16 ? 2 : 1 }; // NOLINT(misc-redundant-expression): each build sets OPERAND
+enum { DOUBLES = LANES / 2 };
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
+#define UNROLL_SOME _Pragma("GCC unroll 4")
 
 typedef float vec __attribute__((vector_size(4 * LANES)));
 typedef int32_t ivec __attribute__((vector_size(4 * LANES)));
@@ -160,7 +162,7 @@ INLINE vec dot(vec sum, uvec a, uvec b) {
 // Minimax polynomials: 2e-9 relative error, or 3e-6 where results are rounded to bf16 anyway.
 INLINE vec real_exp2(vec x) {
     vec whole = split_whole(&x);
-    if (OPERAND == BF16)
+    if (DEPTH == 2)
         return scale_by(
             1.0f + x * (0.693124193f + x * (0.240240986f + x * (0.0559064262f + x * 0.00958285322f))), whole);
     vec high = 0.00961843736f + x * (0.00133988746f + x * 0.000153533621f);
@@ -224,4 +226,4 @@ INLINE float value_at(Row row, int64_t col) { return load(row, col, 1)[0]; }
 
 // Steps `col` through 0..cols-1 a vector at a time, with `count` elements remaining.
 #define FOR_LANES(col, count, cols)                                                                          \
-    for (int64_t col = 0, count = (cols); (count) > 0; (col) += LANES, (count) -= LANES)
+    for (int64_t col = 0, (count) = (cols); (count) > 0; (col) += LANES, (count) -= LANES)
