@@ -20,16 +20,16 @@ typedef enum {
 } OptionKind;
 
 typedef struct {
-    const char *name; // without its dashes; in capitals for a positional argument
-    OptionKind kind;
+    const char *name;     // without its dashes; in capitals for a positional argument
     size_t offset;        // of its field in the settings
     uint64_t commands;    // a bit for each command that takes it; rows with no bit in common may share a name
     const char *value;    // what the help calls its value
     const char *help;     // one phrase
     const char *fallback; // its default, as a user would type it; NULL leaves the field alone
     double low, high;     // the range of numbers, inclusive
-    bool saved;           // belongs to a stored configuration
-    bool path;            // is stored as an absolute path, if a file has that name
+    OptionKind kind;
+    bool saved; // belongs to a stored configuration
+    bool path;  // is stored as an absolute path, if a file has that name
 } Option;
 
 // One command's view of a table.

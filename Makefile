@@ -1,0 +1,82 @@
+# make          builds build/phasor
+# make demo     trains TAPE on addition and shows its accuracy
+# make test     builds and runs the tests; SANITIZE=1 runs them under ASan and UBSan
+# make lint     checks format and runs the static analysers
+# The last three first install any Debian or Ubuntu package that is missing.
+
+BUILD ?= build$(if $(SANITIZE),/sanitize)
+CFLAGS ?= $(if $(SANITIZE),-O1 -g1,-O2 -g)
+CXXFLAGS ?= $(CFLAGS)
+PKG_CONFIG ?= pkg-config
+MAKEFLAGS += -j$(shell nproc) --no-print-directory
+
+LIBRARIES := jansson libutf8proc sentencepiece libpcre2-8 zlib libpng libjpeg libexif
+INSTRUMENT := $(if $(SANITIZE),-fsanitize=address -fsanitize=undefined -fno-sanitize-recover=all)
+INCLUDES = -Isrc -D_GNU_SOURCE -fopenmp $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags $(LIBRARIES)))
+COMPILE = $(INCLUDES) -Wall -Wextra $(if $(CI),-Werror) -MMD -MP $(INSTRUMENT) $(CPPFLAGS)
+LINK = $(LDFLAGS) -fopenmp $(INSTRUMENT) $(shell $(PKG_CONFIG) --libs $(LIBRARIES)) -lm
+
+# The CPU kernels are compiled once for each of these, and chosen at run time.
+TARGETS := portable_fp32 portable_bf16
+ifneq (,$(findstring x86_64,$(shell $(CC) -dumpmachine)))
+TARGETS := avx512_bf16 avx512_fp32 avx2_bf16 avx2_fp32 $(TARGETS)
+endif
+FLAGS_avx2 := -mavx2 -mfma
+FLAGS_avx512 := $(FLAGS_avx2) -mavx512f -mavx512bw -mavx512vl -mavx512dq -mbmi2
+FLAGS_avx512_bf16 := -mavx512bf16
+target_flags = -DTARGET=$(1) -DOPERAND=$(if $(findstring bf16,$(1)),BF16,F32) -ffp-contract=fast -fno-math-errno \
+    $(FLAGS_$(firstword $(subst _, ,$(1)))) $(FLAGS_$(1))
+
+SOURCES := $(filter-out %/target.c,$(wildcard src/*/*.c src/*/*/*.c src/*/*.cc))
+OBJECTS := $(TARGETS:%=$(BUILD)/targets/%.o) $(patsubst %,$(BUILD)/%.o,$(filter-out src/cli/%,$(SOURCES)))
+TESTS := $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/test_*.c))
+TEST_SUPPORT := $(patsubst %,$(BUILD)/%.o,$(filter-out tests/test_%,$(wildcard tests/*.c)))
+
+$(BUILD)/phasor: $(OBJECTS) $(patsubst %,$(BUILD)/%.o,$(filter src/cli/%,$(SOURCES)))
+	$(CXX) $^ $(LINK) -o $@
+
+$(BUILD)/test_%: $(OBJECTS) $(BUILD)/tests/test_%.c.o $(TEST_SUPPORT)
+	$(CXX) $^ $(LINK) -lcmocka -o $@
+
+$(TARGETS:%=$(BUILD)/targets/%.o): $(BUILD)/targets/%.o: src/kernels/cpu/target.c
+	@mkdir -p $(@D)
+	$(CC) -std=c11 $(COMPILE) $(CFLAGS) $(call target_flags,$*) -c $< -o $@
+
+$(BUILD)/%.c.o: %.c
+	@mkdir -p $(@D)
+	$(CC) -std=c11 $(COMPILE) $(CFLAGS) -c $< -o $@
+
+$(BUILD)/%.cc.o: %.cc
+	@mkdir -p $(@D)
+	$(CXX) -std=c++17 $(COMPILE) $(CXXFLAGS) -c $< -o $@
+
+demo:
+	@scripts/install-packages.sh build
+	@$(MAKE) -s $(BUILD)/phasor
+	$(BUILD)/phasor train --task addition --max-digits 5 --pos tape --out $(BUILD)/demo --overwrite
+	$(BUILD)/phasor eval addition $(BUILD)/demo --max-digits 8
+
+test:
+	@scripts/install-packages.sh build test
+	@$(MAKE) -s $(BUILD)/phasor $(TESTS)
+	@failed=0; for program in $(TESTS); do PHASOR=$(BUILD)/phasor $$program || failed=1; done; exit $$failed
+
+C_FILES = $(shell find src tests -name '*.[ch]' -o -name '*.cc')
+TIDY = $(addprefix tidy/,$(filter %.c %.cc,$(C_FILES)))
+
+lint:
+	@scripts/install-packages.sh build test lint
+	clang-format --dry-run -Werror $(C_FILES)
+	shellcheck .ci/run scripts/*.sh
+	scripts/lint-python.sh $(BUILD)/python
+	@$(MAKE) -s $(TIDY)
+
+tidy/%:
+	clang-tidy --quiet $* -- -std=$(if $(filter %.cc,$*),c++17,c11) $(INCLUDES) $(call target_flags,$(firstword $(TARGETS)))
+
+clean:
+	rm -rf $(BUILD)
+
+.PHONY: demo test lint clean
+.SECONDARY:
+-include $(shell find $(BUILD)/src $(BUILD)/targets $(BUILD)/tests -name '*.d' 2>/dev/null)

@@ -1,0 +1,57 @@
+// What a graph runs on: sequences laid end to end as rows, the targets among them, and the results.
+#pragma once
+
+#include "base/arena.h"
+#include "base/random.h"
+
+enum { MAX_AXES = 3, MAX_LENGTH = 1 << 24, MAX_BATCH_ROWS = 1 << 30 };
+
+// The most that a batch holds, and what a graph is planned for.
+typedef struct {
+    int64_t sequences, length;
+    int64_t positions;  // distinct places in a batch; 0 for `length`
+    int64_t targets;    // of one sequence; 0 if every row is a target
+    int64_t features;   // values in a row, where rows are not tokens
+    int64_t cache_rows; // keys kept from one batch to the next
+    int64_t logits;     // the number of classes, if their logits are wanted
+    bool training;
+} Capacity;
+
+typedef struct {
+    int64_t rows, groups, targets;
+    int32_t *token;          // [rows]
+    float *features;         // [rows, features]
+    int32_t *place;          // [rows]: counted from the start of the sequence
+    int32_t *table_row;      // [rows]: for an encoding to fill in
+    int32_t *sequence;       // [rows]
+    int32_t *before, *after; // [rows]: how many rows on either side it attends to
+    int32_t *cache_row;      // [rows]
+    int32_t *group_start;    // [groups + 1]: attention works on a group of whole sequences at a time
+    int32_t *target_row, *target, *other_target; // [targets], in the order of their rows
+    float *other_share;                          // [targets]
+
+    int64_t sequences, first_place, places;
+    double *coordinates; // [places, axes], from first_place on
+    int64_t length;      // of the whole request, which fixes the scalings that depend on it
+    Random key;          // for what training draws: dropout, offsets
+
+    float *loss;        // [targets], in nats
+    int32_t *predicted; // [targets]
+    float *logits;      // [targets, classes]
+} Batch;
+
+typedef struct {
+    int64_t rows;
+    int64_t cached;      // its earlier rows,
+    int64_t cache_start; // which begin at this row of the cache
+    int64_t shift;       // the place of its very first row
+    bool causal;
+} Sequence;
+
+Batch *batch_new(Arena *arena, Capacity capacity);
+double batch_bytes(Capacity capacity);
+void batch_clear(Batch *batch);
+
+// Returns the sequence's first row. The caller fills in its tokens or features.
+int64_t batch_add_sequence(Batch *batch, Sequence sequence);
+void batch_add_target(Batch *batch, int64_t row, int32_t target);

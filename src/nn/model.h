@@ -1,0 +1,26 @@
+// A model: its weights, and the function that builds its graph for any capacity.
+#pragma once
+
+#include "nn/graph.h"
+
+typedef struct Model Model;
+struct Model {
+    Weights weights;
+    void (*build)(const Model *, Graph *);
+};
+
+// Declares the weights, which have no memory until they are initialised or loaded.
+bool model_open(Model *model, Arena *arena, Backend *backend, void (*build)(const Model *, Graph *),
+                Error *error);
+
+// Plans a graph. Fails if it would not fit beside the weights and `more_bytes`.
+Graph *model_plan(Model *model, Arena *arena, Capacity capacity, double more_bytes, Error *error);
+double model_bytes(const Model *model, const Graph *graph);
+
+// A graph that is ready to run, with a batch for it.
+typedef struct {
+    Graph *graph;
+    Batch *batch;
+} Session;
+
+bool model_start(Session *session, Model *model, Arena *arena, Capacity capacity, Error *error);

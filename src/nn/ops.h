@@ -1,0 +1,84 @@
+// The operations that models are built from. Each adds a node to the graph and returns its result.
+#pragma once
+
+#include "nn/graph.h"
+
+// ops.c
+
+Tensor *nn_weight(Graph *graph, WeightSpec spec);
+Tensor *nn_columns(Graph *graph, Tensor *in, int64_t first, int64_t count); // a view; views must not overlap
+Tensor *nn_features(Graph *graph, int64_t cols);
+
+// Values that the host computes for each batch: `rows` of them, or one for each place if that is 0.
+Tensor *nn_input(Graph *graph, int64_t rows, int64_t cols, Fill *fill, void *context);
+
+// base + in weight^T + bias. The result is fp32 if it has a base or is `exact`.
+typedef struct {
+    Tensor *in, *weight, *bias, *base;
+    bool exact;
+} Linear;
+Tensor *nn_linear(Graph *graph, Linear linear);
+
+Tensor *nn_norm(Graph *graph, Tensor *in, Tensor *gain, Tensor *bias, float epsilon);
+Tensor *nn_activate(Graph *graph, Tensor *in, Activation f, bool gated);
+Tensor *nn_multiply(Graph *graph, Tensor *a, Tensor *b);
+
+// base + in, where training drops a share of `in`: single values, or whole sequences. `base` may be NULL.
+Tensor *nn_add(Graph *graph, Tensor *base, Tensor *in, double drop, bool whole_sequences);
+
+// A row of the table for each row of the batch.
+typedef enum { BY_TOKEN, BY_PLACE, BY_TABLE_ROW } Lookup;
+Tensor *nn_lookup(Graph *graph, Tensor *table, Lookup by);
+
+Tensor *nn_pick_targets(Graph *graph, Tensor *in);
+Tensor *nn_pool(Graph *graph, Tensor *in); // the mean of each sequence, which has one target
+
+// `rows` and `cols` are the result's; with rows = 0, each row of `in` is mapped alike, in `remap.pieces`
+// pieces.
+typedef LIST(Term) Terms;
+Tensor *nn_remap(Graph *graph, Tensor *in, int64_t rows, int64_t cols, Remap remap);
+
+void nn_watch(Graph *graph, Tensor *in); // keeps its largest absolute value in graph->watched
+
+// loss.c
+
+// The head and the cross-entropy, for each target.
+void nn_loss(Graph *graph, Linear head, double smoothing);
+
+// attention.c
+
+typedef struct {
+    Tensor *q, *k, *values[2], *bias;
+    BiasKind bias_kind;
+    int64_t heads, kv_heads;
+} AttentionInputs;
+void nn_attention(Graph *graph, Tensor *out[2], AttentionInputs inputs);
+
+// rotary.c
+
+// `amplitude`, unless NULL, is read at each run.
+Tensor *nn_rotations(Graph *graph, Tensor *generators, Blocks blocks, const float *amplitude);
+Tensor *nn_rotate(Graph *graph, Tensor *in, Tensor *state, int64_t head_dim,
+                  Blocks blocks); // `in` is used up
+Tensor *nn_blend(Graph *graph, Tensor *base, Tensor *in, Tensor *gain, int64_t width);
+Tensor *nn_mix_heads(Graph *graph, Tensor *in, Tensor *mix, int64_t heads);
+
+// Turns the q and k heads of a stacked q|k|v weight, each by the Cayley transform of its key head's matrix.
+Tensor *nn_cayley(Graph *graph, Tensor *skew);
+Tensor *nn_turn_heads(Graph *graph, Tensor *weight, Tensor *turns, int64_t heads);
+
+// For operations.
+
+static inline Tensor *tensor_like(Graph *graph, const Tensor *like, int64_t cols, Type type) {
+    return graph_tensor(graph, like->extent, like->rows, cols, type);
+}
+
+static inline void clear_unless_adding(const Call *call, Matrix *m) {
+    if (m->data && !m->accumulate) call->kernels->add(call->team, *m, (Matrix){0}, (Matrix){0}, (Dropout){0});
+    m->accumulate = true;
+}
+
+// The two halves of a linear layer, with the weight in in[2] and the bias in in[3].
+void linear_forward(const Call *call, Matrix out, Matrix in, Matrix base);
+void linear_backward(const Call *call, Matrix din, Matrix dout, Matrix in, bool again);
+void linear_prepare(Linear linear);

@@ -1,0 +1,42 @@
+// Runs a model over a source's examples and tallies the results.
+#include "nn/source.h"
+
+bool measure_start(Session *session, Model *model, Arena *arena, const Source *source, Error *error) {
+    Capacity capacity = source->capacity;
+    if (!capacity.sequences)
+        capacity.sequences = clamp64(4096 * (int64_t)model->weights.backend->threads / capacity.length, 1,
+                                     source->examples ? source->examples : INT64_MAX);
+    return model_start(session, model, arena, capacity, error);
+}
+
+static void count(Tally *tally, const Batch *b, const Source *source) {
+    tally->examples += b->sequences;
+    tally->correct += b->sequences;
+    tally->targets += b->targets;
+    for (int64_t t = 0, last_wrong = -1; t < b->targets; t++) {
+        tally->loss += b->loss[t];
+        if (source->target_bytes) tally->bytes += source->target_bytes[b->target[t]];
+        if (b->predicted[t] == b->target[t] || b->sequence[b->target_row[t]] == last_wrong) continue;
+        last_wrong = b->sequence[b->target_row[t]];
+        tally->correct--;
+    }
+}
+
+bool measure(Tally *tally, Session session, const Measurement *m, Error *error) {
+    SCOPED_ARENA(scratch);
+    const Source *source = m->source;
+    int64_t all = source->examples ? source->examples : m->examples,
+            wanted = m->examples ? min64(m->examples, all) : all;
+    int64_t most = session.graph->capacity.sequences, *numbers = NEW(&scratch, int64_t, most);
+    *tally = (Tally){0};
+    for (int64_t first = 0; first < wanted; first += most) {
+        int64_t size = min64(most, wanted - first);
+        for (int64_t i = 0; i < size; i++) numbers[i] = (int64_t)((__int128)(first + i) * all / wanted);
+        batch_clear(session.batch);
+        if (!source->fill(source, session.batch, numbers, size, error)) return false;
+        graph_run(session.graph, session.batch);
+        count(tally, session.batch, source);
+        if (m->observe) m->observe(m->context, session.batch);
+    }
+    return true;
+}

@@ -1,0 +1,69 @@
+// A model's weights, by name. Graphs declare them as they are built, and all of a model's graphs share them.
+#pragma once
+
+#include "base/random.h"
+#include "base/safetensors.h"
+#include "kernels/kernels.h"
+
+// How the optimiser treats a weight.
+typedef enum {
+    ROLE_PLAIN,  // Adam, no decay: gains, biases and whatever encodes position
+    ROLE_OUTER,  // Adam, with decay: embeddings and heads
+    ROLE_HIDDEN, // Muon, with decay
+} Role;
+
+// Matrices that read the same input are stacked into one weight. Files and Muon see the parts.
+typedef struct {
+    const char *name;
+    int64_t rows;
+} Part;
+
+enum { MAX_PARTS = 3 };
+
+typedef struct {
+    Part parts[MAX_PARTS];
+    int64_t cols;
+    Shape shape; // of a lone part in files, if not [rows, cols]; a `cols` of 1 is left out
+    Role role;
+    float offset, deviation, span; // starts at offset + N(0, deviation^2) + U(0, span)
+    bool optional;                 // a model that is being adapted may lack it
+} WeightSpec;
+
+typedef struct {
+    WeightSpec spec;
+    Matrix value;
+    Packed packed;
+    bool wants_transposed, wants_plain; // packed copies
+    int64_t offset;                     // in a block of gradients
+} Weight;
+
+typedef struct {
+    Arena *arena;
+    Backend *backend;
+    LIST(Weight *) list;
+    json_t *places;          // first name to index
+    int64_t count, capacity; // values in all; floats in a block of gradients
+} Weights;
+
+#define EACH_PART(part, weight)                                                                              \
+    for (const Part *part = (weight)->spec.parts; (part) < (weight)->spec.parts + MAX_PARTS && (part)->name; \
+         (part)++)
+
+Weights weights_open(Arena *arena, Backend *backend);
+
+// The weight of that name, which is added if it is new. It has no memory yet.
+Weight *weights_declare(Weights *weights, const WeightSpec *spec);
+
+// With the packed copies that graphs have asked for.
+double weights_bytes(const Weights *weights);
+
+// A starting value depends only on the seed and the name.
+void weights_initialise(Weights *weights, uint64_t seed);
+
+// With `adapting`, optional weights that the files lack keep their values.
+bool weights_load(Weights *weights, const Safetensors *files, bool adapting, Error *error);
+bool weights_save(const Weights *weights, const char *path, StoredType type, const json_t *metadata,
+                  Error *error);
+
+// Makes the packed copies that are missing; with `all`, also those whose values were changed by hand.
+void weights_pack(Weights *weights, bool all);

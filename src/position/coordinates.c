@@ -1,0 +1,47 @@
+// Where each place lies. A learned frequency only means something together with its model's coordinates.
+#include "position/encoding.h"
+
+// Of index i among n, on an axis that had n0 in training.
+static double coordinate(Coordinates mode, double i, double n, double n0) {
+    double across = n > 1 ? i / (n - 1) : 0.5; // from 0 to 1
+    switch (mode) {
+    case COORDINATES_CENTERED: return 2 * M_PI / n0 * (i - (n - 1) / 2);
+    case COORDINATES_PAPER: return n / n0 * M_PI * (2 * across - 1);
+    case COORDINATES_LIERE: return n / n0 * across;
+    case COORDINATES_UNIT: return (i + 0.5) / n - 0.5;
+    case COORDINATES_DINO: return 2 * (i + 0.5) / n - 1;
+    default: return i;
+    }
+}
+
+Ladder axis_ladder(const Positions *p, int axis, int64_t length) {
+    const Grid *grid = &p->grid;
+    double n0 = (double)grid->trained[axis], n = fmax(2, n0);
+    double spacing =
+        coordinate(p->config.coordinates, 1, n, n0) - coordinate(p->config.coordinates, 0, n, n0);
+    return (Ladder){p->config.base,
+                    p->width,
+                    p->width / 2 / grid->axes,
+                    spacing,
+                    grid->trained[axis],
+                    on_text(p) ? length : grid->side[axis]};
+}
+
+void fill_coordinates(Batch *batch, void *positions) {
+    const Positions *p = positions;
+    const Grid *grid = &p->grid;
+    const Scaling *scaling = &p->config.scaling;
+    for (int64_t axis = 0, stride = 1; axis < grid->axes; stride *= grid->side[axis++]) {
+        Ladder ladder = axis_ladder(p, (int)axis, batch->length);
+        double squeeze = scaling->kind == SCALING_LINEAR ? scaling_factor(scaling, ladder) : 1;
+        for (int64_t i = 0; i < batch->places; i++) {
+            int64_t place = batch->first_place + i - grid->class_token,
+                    index = on_text(p) ? place : place / stride % ladder.length + grid->shift[axis];
+            batch->coordinates[i * grid->axes + axis] =
+                place < 0 ? 0
+                          : coordinate(p->config.coordinates, (double)index, (double)ladder.length,
+                                       (double)ladder.trained) /
+                                squeeze;
+        }
+    }
+}
