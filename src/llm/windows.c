@@ -1,0 +1,61 @@
+// Cuts a corpus into windows.
+#include "llm/sources.h"
+
+#include <string.h>
+
+int64_t batch_add_tokens(Batch *batch, const int32_t *tokens, int64_t count, int64_t first_target) {
+    int64_t row = batch_add_sequence(batch, (Sequence){count - 1, .causal = true});
+    memcpy(batch->token + row, tokens, (count - 1) * sizeof *tokens);
+    for (int64_t i = first_target; i < count; i++) batch_add_target(batch, row + i - 1, tokens[i]);
+    return row;
+}
+
+typedef struct {
+    Source source;
+    Windows windows;
+    int32_t *tokens; // [length + 1]
+} WindowSource;
+
+static int64_t window_start(const WindowSource *s, int64_t number) {
+    const Windows *w = &s->windows;
+    if (!w->shuffled) return w->start + number * w->stride;
+    int64_t count = s->source.examples, spare = max64(0, w->end - w->start - 1 - count * w->length);
+    Random pass = random_at(random_named(w->seed, "windows"), number / count), cuts = random_at(pass, 0);
+    // Cuts may fall a little outside the range, so that its ends are seen in every pass.
+    int64_t start = random_below(&cuts, spare + w->length) - w->length / 2 +
+                    random_permuted(pass, number % count, count) * w->length;
+    return w->start + clamp64(start, 0, max64(0, w->end - w->start - 1 - w->length));
+}
+
+static bool fill(const Source *source, Batch *batch, const int64_t *numbers, int64_t count, Error *error) {
+    const WindowSource *s = (const WindowSource *)source;
+    const Windows *w = &s->windows;
+    batch->length = w->length;
+    for (int64_t i = 0; i < count; i++) {
+        int64_t start = window_start(s, numbers[i]), size = min64(w->length + 1, w->end - start);
+        corpus_read(w->corpus, s->tokens, start, size);
+        int64_t row = batch_add_tokens(batch, s->tokens, size, numbers[i] ? w->length - w->stride + 1 : 1);
+        for (int64_t r = row + 1; w->mask_documents && r < batch->rows; r++)
+            batch->place[r] = batch->before[r] =
+                batch->token[r] == w->corpus->separator ? 0 : batch->before[r - 1] + 1;
+    }
+    return (void)error, true;
+}
+
+Source *windows_source(Arena *arena, const Windows *windows) {
+    WindowSource *s = NEW(arena, WindowSource, 1);
+    Windows *w = memcpy(&s->windows, windows, sizeof *w);
+    if (!w->stride) w->stride = w->length;
+    int64_t targets = w->end - w->start - 1, length = min64(w->length, targets);
+    int64_t examples =
+        w->shuffled ? max64(1, targets / w->length) : 1 + ceil_div(max64(0, targets - w->length), w->stride);
+    s->source =
+        (Source){{.length = length, .targets = w->stride < w->length ? length : 0}, examples, .fill = fill};
+    s->tokens = NEW(arena, int32_t, length + 1);
+    if (!w->tokenizer) return &s->source;
+    int32_t *bytes = NEW(arena, int32_t, max64(w->corpus->vocab_size, w->tokenizer->vocab_size));
+    for (int32_t id = 0; id < w->tokenizer->vocab_size; id++)
+        bytes[id] = (int32_t)tokenizer_token_bytes(w->tokenizer, id);
+    s->source.target_bytes = bytes;
+    return &s->source;
+}

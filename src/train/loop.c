@@ -1,0 +1,85 @@
+// Steps, validates, logs and saves.
+#include "train/loop.h"
+
+#include "base/machine.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+enum { SAVE_SECONDS = 600 };
+
+// A few seconds' work, or a few percent of the run's if that is more.
+int64_t final_validation_examples(const Trainer *t, const Source *validation) {
+    double quick = 1e12 / ((double)t->model->weights.count * (double)validation->capacity.length);
+    int64_t examples = max64(max64((int64_t)quick, 1), t->recipe.steps * t->recipe.batch_size / 8);
+    return min64(examples, validation->examples);
+}
+
+static json_t *validate(Loop *loop, Session session, int64_t examples, Error *error) {
+    const Source *source = loop->validation;
+    Tally tally;
+    if (!measure(&tally, session, &(Measurement){source, .examples = examples}, error)) return NULL;
+    if (!isfinite(tally.loss)) {
+        error_set(error, false,
+                  "the validation loss is not finite after step %" PRId64 "; train again with a lower --lr",
+                  loop->trainer->step);
+        return NULL;
+    }
+    json_t *result =
+        json_pack("{sI sf sI}", "step", (json_int_t)loop->trainer->step, "val_loss",
+                  tally.loss / (double)tally.targets, "val_examples", (json_int_t)tally.examples);
+    if (tally.bytes)
+        json_object_set_new(result, "val_bits_per_byte", json_real(tally.loss / M_LN2 / (double)tally.bytes));
+    if (source->capacity.targets)
+        json_object_set_new(result, "val_accuracy",
+                            json_real((double)tally.correct / (double)tally.examples));
+    if (loop->trainer->step != loop->run->saved_step) run_log(loop->run, json_incref(result));
+    return json_keep(loop->run->arena, result);
+}
+
+static void log_step(const Loop *loop, double seconds) {
+    const Trainer *t = loop->trainer;
+    json_t *line =
+        json_pack("{sI sf sf sf sI sf}", "step", (json_int_t)t->step, "loss", t->loss, "lr",
+                  recipe_rate(&t->recipe, t->step - 1), "gradient_norm", t->session.graph->gradient_norm,
+                  "tokens", (json_int_t)t->session.batch->rows, "seconds", seconds);
+    if (t->state_size) json_object_set_new(line, "largest_state", json_real(t->state_size));
+    run_log(loop->run, line);
+}
+
+bool train(Loop *loop, Error *error) {
+    Trainer *t = loop->trainer;
+    Session validation = {0};
+    if (loop->validation && !measure_start(&validation, t->model, loop->run->arena, loop->validation, error))
+        return false;
+    for (double saved_at = seconds_now(); t->step < t->recipe.steps;) {
+        double start = seconds_now();
+        if (!trainer_gradients(t, error)) return false;
+        // Weights are saved only here, once they have given a finite loss.
+        bool stopping = *loop->stop, due = loop->save_every ? t->step && t->step % loop->save_every == 0
+                                                            : start - saved_at > SAVE_SECONDS;
+        if (stopping || due) {
+            double before = seconds_now();
+            if (!run_save(loop->run, t, error)) return false;
+            if (stopping) return true;
+            saved_at = seconds_now();
+            start += saved_at - before;
+        }
+        trainer_update(t);
+        double seconds = seconds_now() - start;
+        loop->seconds += seconds;
+        loop->tokens += t->session.batch->rows;
+        log_step(loop, seconds);
+        const json_t *result = NULL;
+        if (loop->validation && loop->validate_every && t->step % loop->validate_every == 0 &&
+            t->step < t->recipe.steps &&
+            !(result = validate(loop, validation, max64(1, loop->validate_every * t->recipe.batch_size / 16),
+                                error)))
+            return false;
+        loop->report(loop->context, t, result);
+    }
+    if (loop->validation)
+        loop->final = validate(loop, validation, final_validation_examples(t, loop->validation), error);
+    return (loop->validation ? loop->final != NULL : trainer_gradients(t, error)) &&
+           run_save(loop->run, t, error);
+}

@@ -1,0 +1,44 @@
+// A training step: a batch from a source, its gradients, and the optimiser's update.
+#pragma once
+
+#include "nn/source.h"
+#include "train/optimizer.h"
+
+#define SCHEDULE_NAMES "linear|cosine|constant"
+typedef enum { SCHEDULE_LINEAR, SCHEDULE_COSINE, SCHEDULE_CONSTANT } Schedule;
+
+typedef struct {
+    OptimizerConfig optimizer;
+    int64_t steps, batch_size, seed;
+    double rate, clip;
+    Schedule schedule;
+    double warmup, decay; // shares of the steps, at their start and end
+} Recipe;
+
+double recipe_rate(const Recipe *recipe, int64_t step);
+
+typedef struct {
+    Recipe recipe;
+    Model *model;
+    const Source *source;
+    Session session;
+    Optimizer optimizer;
+    int64_t *numbers; // of the batch's examples
+    int64_t step;     // updates so far
+
+    // Of the last batch.
+    double loss, state_size;
+    double update_seconds; // in all
+} Trainer;
+
+// Fails if training would not fit in memory. Allocates little.
+Trainer *trainer_plan(Arena *arena, Model *model, const Source *source, const Recipe *recipe, Error *error);
+double trainer_bytes(const Trainer *trainer);
+void trainer_allocate(Trainer *trainer); // once the weights have their values
+
+// Fails if the loss or a gradient is not finite.
+bool trainer_gradients(Trainer *trainer, Error *error);
+void trainer_update(Trainer *trainer);
+
+// The median seconds of real steps, after the first: at least `steps` of them, and for at least `seconds`.
+double trainer_time(Trainer *trainer, int64_t steps, double seconds, Error *error);
