@@ -1,0 +1,46 @@
+// phasor bench: the real training step, on noise.
+#include "base/fields.h"
+#include "cli/job.h"
+#include "cli/terminal.h"
+
+#include <inttypes.h>
+
+#define WORKLOAD_NAMES "arithmetic|small|long|paper|vit"
+enum { VIT_WORKLOAD = 4 };
+
+static const char *const WORKLOADS[] = {
+    "--dim 128 --layers 4 --heads 4 --ffn 384 --vocab-size 16 --seq-len 64 --batch-size 64",
+    "--dim 384 --layers 6 --heads 6 --ffn 1024 --vocab-size 4096 --seq-len 256 --batch-size 16",
+    "--dim 256 --layers 4 --heads 4 --ffn 704 --vocab-size 4096 --seq-len 4096 --batch-size 1",
+    "--dim 768 --layers 12 --heads 12 --ffn 3072 --vocab-size 32000 --seq-len 1024 --batch-size 1",
+    "--dim 192 --layers 9 --heads 3 --ffn 512 --vocab-size 100 --patch 4 --batch-size 64 --pooling mean "
+    "--pos mixed",
+};
+
+bool command_bench(Command *command, Error *error) {
+    Settings *s = command->settings;
+    int workload = s->workload ? choice_index(WORKLOAD_NAMES, s->workload) : -1;
+    if (workload < 0) return FAIL_USAGE(error, "name a workload: phasor bench " WORKLOAD_NAMES);
+    options_preset(command->options, WORKLOADS[workload]);
+    options_preset(command->options, "--optimizer adamw --lr 1e-4");
+    s->recipe.schedule = SCHEDULE_CONSTANT;
+    const Job *job =
+        (workload == VIT_WORKLOAD ? image_job : text_job)((Job){.command = command}, true, error);
+    Setup setup;
+    Trainer *trainer = job ? job_trainer(&setup, job, command->arena, true, error) : NULL;
+    double step =
+        trainer ? trainer_time(trainer, s->recipe.steps ? s->recipe.steps : 5, s->recipe.steps ? 0 : 2, error)
+                : 0;
+    if (!step) return false;
+    if (s->profile) print_profile(trainer, trainer->step - 1);
+    double speed = (double)trainer->session.batch->rows / step;
+    const char *pos = s->position.name ? s->position.name : "rope",
+               *kernels = command->backend->kernels->name;
+    printf("%s with %s: %.0f tokens/s, %.2f ms a step (%d threads, %s)\n", s->workload, pos, speed,
+           1e3 * step, command->backend->threads, kernels);
+    if (s->json)
+        print_json(json_pack("{ss ss sf sf sI si ss}", "workload", s->workload, "pos", pos, "tokens_per_s",
+                             speed, "step_s", step, "parameters", (json_int_t)setup.model->weights.count,
+                             "threads", command->backend->threads, "kernels", kernels));
+    return true;
+}

@@ -1,0 +1,60 @@
+// phasor classify
+#include "base/files.h"
+#include "cli/settings.h"
+#include "cli/terminal.h"
+
+#include <math.h>
+
+typedef struct {
+    const Command *command;
+    const Vit *vit;
+    const char **paths; // of the batch
+    json_t *results;
+} Printer;
+
+static void print_classes(void *context, const Batch *batch) {
+    Printer *p = context;
+    Strings names = p->vit->config.classes;
+    for (int64_t i = 0; i < batch->targets; i++) {
+        float *logits = batch->logits + i * names.count, top = logits[batch->predicted[i]];
+        double total = 0;
+        for (int64_t c = 0; c < names.count; c++) total += expf(logits[c] - top);
+        json_t *classes = json_array();
+        fputs(*p->paths, stdout);
+        for (int64_t rank = 0, best = 0; rank < min64(p->command->settings->top, names.count); rank++) {
+            for (int64_t c = 0; c < names.count; c++)
+                if (logits[c] > logits[best]) best = c;
+            double chance = expf(logits[best] - top) / total;
+            printf("\t%s\t%.4f", names.items[best], chance);
+            json_array_append_new(classes, json_pack("{ss so}", "label", names.items[best], "probability",
+                                                     json_real_or_null(chance)));
+            logits[best] = -INFINITY;
+        }
+        putchar('\n');
+        json_array_append_new(p->results,
+                              json_pack("{so? sO so}", "path", json_string(*p->paths++), "label",
+                                        json_member(json_array_get(classes, 0), "label"), "top", classes));
+    }
+}
+
+bool command_classify(Command *command, Error *error) {
+    const Settings *s = command->settings;
+    Arena *arena = command->arena;
+    Strings paths = {0};
+    for (int64_t i = 0; i < s->files.count; i++)
+        if (!folder_walk(&paths, arena, s->files.items[i], error)) return false;
+    if (!paths.count) return FAIL_USAGE(error, "name at least one image: phasor classify MODEL IMAGE...");
+    Vit *vit = vit_load(arena, command->backend, s->model, &s->position.scaling, error);
+    if (!vit) return false;
+    Split files = {paths.count, NEW(arena, int32_t, paths.count), .paths = paths.items};
+    Source *source = images_source(arena, &(Images){vit, NEW(arena, Dataset, 1), .split = files});
+    source->capacity.logits = vit->config.classes.count;
+    Printer printer = {command, vit, paths.items, json_keep(arena, json_array())};
+    Session session;
+    Tally tally;
+    if (!measure_start(&session, &vit->model, arena, source, error) ||
+        !measure(&tally, session, &(Measurement){source, 0, print_classes, &printer}, error))
+        return false;
+    if (s->json) print_json(json_pack("{sO}", "images", printer.results));
+    return true;
+}

@@ -1,0 +1,82 @@
+// phasor eval perplexity
+#include "cli/job.h"
+#include "cli/terminal.h"
+#include "eval/perplexity.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+Corpus *open_model_corpus(const Command *command, const Llm *llm, Error *error) {
+    const Settings *s = command->settings;
+    CorpusSource source = {s->data, llm->tokenizer, llm->config.vocab_size, s->raw_tokens,
+                           .threads = command->backend->threads};
+    return corpus_open(command->arena, &source, error);
+}
+
+static json_t *result_json(const Perplexity *p, const Windows *w) {
+    double loss = p->tally.loss / (double)p->tally.targets;
+    json_t *bands = json_array();
+    for (int band = 0; band < POSITION_BANDS; band++)
+        if (p->band_targets[band])
+            json_array_append_new(
+                bands,
+                json_pack("{sI so sI}", "up_to", (json_int_t)min64(w->length, (int64_t)1 << band), "loss",
+                          json_real_or_null(p->band_loss[band] / (double)p->band_targets[band]), "targets",
+                          (json_int_t)p->band_targets[band]));
+    return json_pack("{sI sI sI so so so so}", "length", (json_int_t)w->length, "stride",
+                     (json_int_t)w->stride, "targets", (json_int_t)p->tally.targets, "loss",
+                     json_real_or_null(loss), "perplexity", json_real_or_null(exp(loss)), "bits_per_byte",
+                     json_real_or_null(p->tally.loss / M_LN2 / (double)p->tally.bytes), "by_position", bands);
+}
+
+static void print_bands(const Perplexity *p, int64_t length) {
+    printf("\nBy position, in windows of %" PRId64 "\n%18s%10s%12s\n", length, "tokens before", "loss",
+           "perplexity");
+    for (int band = 0; band < POSITION_BANDS; band++) {
+        double loss = p->band_loss[band] / (double)p->band_targets[band];
+        if (p->band_targets[band])
+            printf("%9" PRId64 " to %5" PRId64 "%10.4f%12.3f\n", ((int64_t)1 << band) / 2 + 1,
+                   min64(length, (int64_t)1 << band), loss, exp(loss));
+    }
+}
+
+bool command_perplexity(Command *command, Error *error) {
+    Settings *s = command->settings;
+    if (!s->data.count) return FAIL_USAGE(error, "give --data PATH");
+    Llm *llm = llm_load(command->arena, command->backend, s->model, &s->position.scaling, error);
+    if (!llm) return false;
+    if (!s->lengths.count) PUSH(command->arena, s->lengths, llm->config.length);
+    for (int64_t i = 0; i < s->lengths.count; i++) {
+        if (s->stride > s->lengths.items[i])
+            return FAIL_USAGE(error, "a --stride past the length %" PRId64 " would skip tokens; lower it",
+                              s->lengths.items[i]);
+        if (!positions_check_length(&llm->positions, s->lengths.items[i], error)) return false;
+    }
+    const Corpus *corpus = open_model_corpus(command, llm, error);
+    if (!corpus) return false;
+    int64_t end = s->max_tokens ? min64(corpus->count, s->max_tokens + 1) : corpus->count;
+    if (end < 2) return FAIL(error, "the data has only one token, so nothing to predict");
+
+    printf("%" PRId64 " targets, each scored once at every length; windows after the first get no "
+           "BOS\n\n%8s%8s%10s%12s%15s\n",
+           end - 1, "length", "stride", "loss", "perplexity", "bits per byte");
+    json_t *results = json_keep(command->arena, json_array());
+    Perplexity p = {0};
+    for (int64_t i = 0; i < s->lengths.count; i++) {
+        int64_t length = s->lengths.items[i];
+        if (length >= end)
+            note("The data has only %" PRId64 " targets, so no window reaches %" PRId64, end - 1, length);
+        Windows windows = {
+            corpus, 0, end, length, .stride = s->stride ? s->stride : length, .tokenizer = llm->tokenizer};
+        if (!eval_perplexity(&p, llm, &windows, error)) return false;
+        double loss = p.tally.loss / (double)p.tally.targets;
+        if (!isfinite(loss)) return FAIL(error, "the loss is not finite; the model's weights are damaged");
+        printf("%8" PRId64 "%8" PRId64 "%10.4f%12.3f", length, windows.stride, loss, exp(loss));
+        printf(p.tally.bytes ? "%15.4f\n" : "\n", p.tally.loss / M_LN2 / (double)p.tally.bytes);
+        fflush(stdout);
+        json_array_append_new(results, result_json(&p, &windows));
+    }
+    print_bands(&p, s->lengths.items[s->lengths.count - 1]);
+    if (s->json) print_json(json_pack("{sO}", "lengths", results));
+    return true;
+}

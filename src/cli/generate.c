@@ -1,0 +1,51 @@
+// phasor generate
+#include "cli/settings.h"
+#include "cli/terminal.h"
+
+#include <string.h>
+
+// Prints text as it becomes whole. Decoding starts a few tokens back, since a token's text can depend on
+// them.
+typedef struct {
+    const Tokenizer *tokenizer;
+    int64_t start, printed; // a token that begins a character; the bytes printed since it
+} Stream;
+
+static void emit(void *context, const Ids *ids) {
+    SCOPED_ARENA(scratch);
+    Stream *stream = context;
+    Bytes text =
+        tokenizer_decode(stream->tokenizer, &scratch, ids->items + stream->start, ids->count - stream->start);
+    fwrite(text.data + stream->printed, 1, text.size - stream->printed, stdout);
+    fflush(stdout);
+    stream->printed = text.size;
+    Bytes last = tokenizer_decode(stream->tokenizer, &scratch, ids->items + ids->count - 1, 1);
+    if (last.size && last.data[0] < 0x80) stream->start = ids->count - 1, stream->printed = last.size;
+}
+
+bool command_generate(Command *command, Error *error) {
+    Settings *s = command->settings;
+    Arena *arena = command->arena;
+    Llm *llm = llm_load(arena, command->backend, s->model, &s->position.scaling, error);
+    Ids ids = {0};
+    if (!llm || !llm_encode(llm, &ids, arena, s->prompt, (int64_t)strlen(s->prompt), true, error))
+        return false;
+    int64_t prompt = ids.count,
+            prompt_bytes = tokenizer_decode(llm->tokenizer, arena, ids.items, prompt).size;
+    Sampling sampling = s->sampling;
+    sampling.seed = s->recipe.seed;
+    if (!given(command, "temperature")) sampling.temperature = llm->config.max_digits ? 0 : 0.8;
+    if (!given(command, "max-tokens"))
+        sampling.max_tokens =
+            llm->config.max_digits ? prompt : clamp64(positions_reach(&llm->positions) - prompt + 1, 1, 256);
+    Stream stream = {llm->tokenizer, 0, prompt_bytes};
+    sampling.emit = s->json ? NULL : emit;
+    sampling.context = &stream;
+    if (!llm_generate(&ids, arena, llm, &sampling, error)) return false;
+    if (!s->json) return putchar('\n'), true;
+    Bytes text = tokenizer_decode(llm->tokenizer, arena, ids.items, ids.count);
+    print_json(json_pack("{ss% so sI}", "text", text.data + prompt_bytes, (size_t)(text.size - prompt_bytes),
+                         "ids", ids_json(ids.items + prompt, ids.count - prompt), "prompt_tokens",
+                         (json_int_t)prompt));
+    return true;
+}

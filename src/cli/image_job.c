@@ -1,0 +1,174 @@
+// Training on images: the data set and its split, the working size, and the vision transformer.
+#include "cli/job.h"
+#include "cli/terminal.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+static const char *const PRESETS[] = {
+    [PRESET_AUTO] = "",
+    [PRESET_TINY] = "--dim 96 --layers 4 --heads 3",
+    [PRESET_SMALL] = "--dim 192 --layers 9 --heads 3 --ffn 512 --batch-size 256 --crop-area 0.6 --flip 0.5 "
+                     "--drop-path 0.1",
+    [PRESET_PAPER] = "--dim 384 --layers 12 --heads 6 --ffn 1536 --block gelu --batch-size 256 --crop-area "
+                     "0.08 --flip 0.5 --color-jitter 0.3 "
+                     "--mixup 0.8 --cutmix 1 --drop-path 0.1 --weight-decay 0.05",
+};
+
+typedef struct {
+    Job job;
+    VitConfig config;
+    Images train, validation;
+} ImageJob;
+
+static bool create(Setup *setup, const Job *job, Arena *arena, Error *error) {
+    const ImageJob *t = (const ImageJob *)job;
+    Settings *s = job->command->settings;
+    VitConfig config = t->config;
+    if (!job->weights_from) {
+        config.stack = s->stack;
+        config.stack.epsilon = 1e-5;
+        vit_choose_block(&config.stack, s->block == BLOCK_SWIGLU);
+    }
+    if (!job->resuming) override_positions(&config.position, job->command);
+    config.stack.dropout = s->stack.dropout, config.stack.drop_path = s->stack.drop_path;
+    config.label_smoothing = s->label_smoothing;
+    s->stack.dim = config.stack.dim;
+    Images train = t->train, validation = t->validation;
+    Vit *vit = vit_new(arena, job->command->backend, &config, error);
+    if (!(train.vit = validation.vit = vit)) return false;
+    *setup = (Setup){&vit->model, images_source(arena, &train),
+                     validation.split.count ? images_source(arena, &validation) : NULL};
+    return true;
+}
+
+static bool load(Model *model, const Job *job, Error *error) {
+    return vit_load_weights((Vit *)model, job->weights_from, !job->resuming, error);
+}
+static bool describe(const Model *model, const char *folder, Error *error) {
+    return vit_describe((const Vit *)model, folder, error);
+}
+
+// By default the data's own size, reduced to what the preset can afford and cut to whole patches, 7 to 14 a
+// side.
+static bool choose_size(VitConfig *c, ImageShape stored, const Settings *s, Error *error) {
+    if (stored.channels > MAX_CHANNELS)
+        return FAIL(error, "the images have %" PRId64 " channels, and the limit is %d; check --npy-layout",
+                    stored.channels, MAX_CHANNELS);
+    if (s->image_size && !image_size_parse(&c->image, s->image_size, stored, error)) return false;
+    bool volume = stored.depth > 1, paper = s->preset == PRESET_PAPER;
+    if (!s->image_size) c->image = stored;
+    int64_t *sides[] = {&c->image.width, &c->image.height, &c->image.depth},
+            own = max64(*sides[0], max64(*sides[1], *sides[2]));
+    int64_t longest = s->image_size ? own : min64(own, volume ? 32 : paper ? 224 : 64);
+    c->patch = s->patch ? s->patch : clamp64(longest / (volume ? 4 : 7), 1, 16);
+    while (!s->patch && c->patch > 4 && c->patch % 4) c->patch--;
+    if (s->image_size) {
+        while (!s->patch && c->patch > 2 &&
+               (*sides[0] % c->patch || *sides[1] % c->patch || (volume && *sides[2] % c->patch)))
+            c->patch--;
+    } else if (longest < own || !s->patch) { // a patch that was given must divide a size that is kept
+        for (int axis = 0; axis < 2 + volume; axis++)
+            *sides[axis] = max64(1, (*sides[axis] * longest / own + c->patch / 2) / c->patch) * c->patch;
+    }
+    return true;
+}
+
+Dataset *open_images(const Command *command, Strings paths, Error *error) {
+    const Settings *s = command->settings;
+    if (paths.count != 1)
+        return error_set(error, true, "give --data one folder or file of labelled images"), NULL;
+    Dataset *data = dataset_open(command->arena,
+                                 &(DatasetSource){paths.items[0], s->skip_bad_images,
+                                                  command->backend->threads, .layout = s->npy_layout},
+                                 error);
+    if (data && data->skipped)
+        note("Skipped %" PRId64 " files in %s that do not decode", data->skipped, paths.items[0]);
+    return data;
+}
+
+static bool same_classes(Strings a, Strings b) {
+    for (int64_t i = 0; a.count == b.count && i < a.count; i++)
+        if (strcmp(a.items[i], b.items[i]) != 0) return false;
+    return a.count == b.count;
+}
+
+static bool open_data(ImageJob *t, Error *error) {
+    const Command *command = t->job.command;
+    Settings *s = command->settings;
+    VitConfig *c = &t->config;
+    Dataset *data = open_images(command, s->data, error);
+    if (!data || (!t->job.weights_from && !choose_size(c, data->shape, s, error))) return false;
+    Image like = {c->image, .fit = c->fit};
+    if (!dataset_cache(command->arena, data, &like, error)) return false;
+    t->job.data_hash = dataset_hash(data);
+    c->new_classes = t->job.weights_from && !same_classes(c->classes, data->class_names);
+    c->classes = data->class_names;
+
+    // The saved options say 0 for a share that a test split made needless.
+    if (s->val_data.count || (data->test.count && !given(command, "val-fraction"))) s->val_fraction = 0;
+    int64_t count = data->train.count, held_out = (int64_t)ceil(s->val_fraction * (double)count),
+            kept = (int64_t)(s->train_fraction * (double)(count - held_out));
+    if (!kept)
+        return FAIL(error,
+                    "none of the %" PRId64 " images is left to train on; add data or change the fractions",
+                    count);
+    t->validation =
+        (Images){.dataset = data,
+                 .split = held_out ? split_part(command->arena, &data->train, count - held_out, held_out)
+                                   : data->test};
+    if (s->val_data.count) {
+        Dataset *other = open_images(command, s->val_data, error);
+        if (!(t->validation.dataset = other) || !dataset_cache(command->arena, other, &like, error) ||
+            !split_for_testing(&t->validation.split, command->arena, other, c->classes, error))
+            return false;
+    }
+    if (kept < count) data->train = split_part(command->arena, &data->train, 0, kept);
+    t->train = (Images){NULL, data, data->train, true, s->augmentation, s->recipe.seed};
+    note("Data: %" PRId64 " images to train on and %" PRId64 " to %s, in %" PRId64
+         " classes, at %s in patches of %" PRId64,
+         kept, t->validation.split.count, held_out || s->val_data.count ? "validate" : "test",
+         c->classes.count, image_size_text(command->arena, c->image), c->patch);
+    return t->job.weights_from || dataset_statistics(c->mean, c->deviation, data, &like, error);
+}
+
+static bool open_noise(ImageJob *t, Error *error) {
+    enum { IMAGES = 256 };
+    Arena *arena = t->job.command->arena;
+    const Settings *s = t->job.command->settings;
+    VitConfig *c = &t->config;
+    if (!choose_size(c, (ImageShape){32, 32, 1, 3}, s, error)) return false;
+    int64_t values = image_value_count(c->image);
+    uint8_t *pixels = NEW(arena, uint8_t, values + IMAGES);
+    Split split = {IMAGES, NEW(arena, int32_t, IMAGES), NULL, NEW(arena, const uint8_t *, IMAGES),
+                   pixels_packed(c->image, SAMPLE_UINT8, NULL)};
+    Random random = random_named(0, "noise");
+    for (int64_t i = 0; i < values + IMAGES; i++) pixels[i] = (uint8_t)random_bits(&random);
+    for (int64_t i = 0; i < IMAGES; i++)
+        split.items[i] = pixels + i, split.labels[i] = (int32_t)random_below(&random, s->vocab_size);
+    for (int64_t i = 0; i < s->vocab_size; i++) PUSH(arena, c->classes, "");
+    for (int64_t i = 0; i < c->image.channels; i++) c->mean[i] = c->deviation[i] = 0.5f;
+    t->train = (Images){NULL, NEW(arena, Dataset, 1), split, true, .augmentation = s->augmentation};
+    return true;
+}
+
+Job *image_job(Job base, bool synthetic, Error *error) {
+    Command *command = base.command;
+    const Settings *s = command->settings;
+    options_preset(command->options, PRESETS[s->preset]);
+    ImageJob *t = NEW(command->arena, ImageJob, 1);
+    *t = (ImageJob){base, .config = {.position.name = "rope", .pooling = s->pooling, .fit = s->fit}};
+    t->job.batch_size = 128;
+    t->job.most_passes = s->augmentation.crop || s->augmentation.crop_area ? 400 : 30;
+    t->job.tokens_per_weight = 40;
+    t->job.create = create, t->job.load = load, t->job.describe = describe;
+    if (synthetic) return open_noise(t, error) ? &t->job : NULL;
+    if (!refuse_options(command, "task max-digits tokenizer vocab-size seq-len mask-documents raw-tokens tie",
+                        "to images", error))
+        return NULL;
+    return (!base.weights_from || vit_config_read(&t->config, command->arena, base.weights_from, error)) &&
+                   open_data(t, error)
+               ? &t->job
+               : NULL;
+}

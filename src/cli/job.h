@@ -1,0 +1,61 @@
+// A training job: what `train` and `bench` need from a domain, text or images.
+#pragma once
+
+#include "cli/settings.h"
+#include "tokenizer/corpus.h"
+
+typedef struct {
+    Model *model;
+    const Source *train, *validation; // validation may be NULL
+} Setup;
+
+typedef struct Job Job;
+struct Job {
+    Command *command;
+    const char *weights_from; // a checkpoint, --init, or NULL
+    bool resuming;            // from a checkpoint
+    uint64_t data_hash;
+
+    // For choosing what the user has not.
+    int64_t batch_size;       // 0 to choose by tokens
+    double most_passes;       // over the data, before a longer run only learns it by heart
+    double tokens_per_weight; // that a run should see at least
+
+    // A model for the current settings, without values, and its examples.
+    bool (*create)(Setup *setup, const Job *job, Arena *arena, Error *error);
+    bool (*load)(Model *model, const Job *job, Error *error);
+    bool (*describe)(const Model *model, const char *folder, Error *error);
+};
+
+// With `synthetic`, the data is noise of the sizes in the settings.
+Job *text_job(Job base, bool synthetic, Error *error);
+Job *image_job(Job base, bool synthetic, Error *error);
+
+// job.c
+
+// Fails if one of these options, separated by spaces, was given: they do not apply `where`.
+bool refuse_options(const Command *command, const char *names, const char *where, Error *error);
+
+// Takes the encoding's options that were given; a model that is adapted keeps its others.
+void override_positions(PositionConfig *config, const Command *command);
+
+// Fills in the sizes, the rate and the steps. Measures the speed if a time budget calls for it.
+bool job_choose_sizes(const Job *job, Error *error);
+
+// Plans a trainer, and gives its model starting values if `start` is set.
+Trainer *job_trainer(Setup *setup, const Job *job, Arena *arena, bool start, Error *error);
+
+void print_profile(const Trainer *trainer, int64_t steps);
+
+// tokenizer.c
+
+// By --tokenizer: trained on the text, if it names none.
+const Tokenizer *choose_tokenizer(const Command *command, double held_out, Error *error);
+
+// image_job.c
+
+Dataset *open_images(const Command *command, Strings paths, Error *error);
+
+// eval_perplexity.c
+
+Corpus *open_model_corpus(const Command *command, const Llm *llm, Error *error); // from --data

@@ -1,0 +1,98 @@
+// Everything that the command line can set, and what a command receives.
+#pragma once
+
+#include "base/options.h"
+#include "llm/generate.h"
+#include "train/trainer.h"
+#include "vision/images.h"
+
+enum {
+    TRAIN = 1 << 0,
+    GENERATE = 1 << 1,
+    SCORE = 1 << 2,
+    CLASSIFY = 1 << 3,
+    ADDITION = 1 << 4,
+    PERPLEXITY = 1 << 5,
+    ACCURACY = 1 << 6,
+    SYMMETRY = 1 << 7,
+    PREPARE = 1 << 8,
+    TOKENIZER_TRAIN = 1 << 9,
+    ENCODE = 1 << 10,
+    DECODE = 1 << 11,
+    LIST_ENCODINGS = 1 << 12,
+    BENCH = 1 << 13,
+    LOADS = GENERATE | SCORE | CLASSIFY | ADDITION | PERPLEXITY | ACCURACY | SYMMETRY,
+};
+
+typedef enum { FAMILY_LLAMA, FAMILY_VIT } Family;
+typedef enum { TASK_NONE, TASK_ADDITION } Task;
+typedef enum { PRESET_AUTO, PRESET_TINY, PRESET_SMALL, PRESET_PAPER } Preset;
+typedef enum { BLOCK_GELU, BLOCK_SWIGLU } BlockKind;
+
+typedef struct {
+    const char *model, *out, *resume, *init, *workload;
+    Strings files;
+    bool json, overwrite, dry_run, profile;
+    BackendConfig backend;
+
+    Task task;
+    Strings data, val_data;
+    const char *tokenizer, *npy_layout;
+    int64_t max_digits, vocab_size, seq_len, shard_tokens;
+    double val_fraction, train_fraction;
+    bool raw_tokens, mask_documents, skip_bad_images;
+
+    Family family;
+    Preset preset;
+    StackConfig stack;
+    PositionConfig position;
+    bool tie;
+
+    const char *image_size;
+    int64_t patch;
+    Fit fit;
+    Pooling pooling;
+    BlockKind block;
+    double label_smoothing;
+    Augmentation augmentation;
+
+    Recipe recipe;
+    double max_time;
+    int64_t save_every, eval_every;
+
+    const char *prompt, *text, *sizes;
+    Sampling sampling;
+    Integers lengths;
+    int64_t stride, problems, top, max_tokens;
+} Settings;
+
+extern const Option OPTIONS[];
+extern const int64_t OPTION_COUNT;
+
+typedef struct {
+    Arena *arena;
+    Settings *settings;
+    Options *options;
+    Backend *backend; // NULL for commands that run no model
+    double started;
+    int stopped_by; // the signal, if one ended the command early
+} Command;
+
+static inline bool given(const Command *command, const char *name) {
+    return options_given(command->options, name);
+}
+
+bool command_train(Command *command, Error *error);
+bool command_bench(Command *command, Error *error);
+bool command_generate(Command *command, Error *error);
+bool command_score(Command *command, Error *error);
+bool command_classify(Command *command, Error *error);
+bool command_addition(Command *command, Error *error);
+bool command_perplexity(Command *command, Error *error);
+bool command_accuracy(Command *command, Error *error);
+bool command_symmetry(Command *command, Error *error);
+bool command_prepare(Command *command, Error *error);
+bool command_tokenizer_train(Command *command, Error *error);
+bool command_encode(Command *command, Error *error);
+bool command_decode(Command *command, Error *error);
+bool command_encodings(Command *command, Error *error);

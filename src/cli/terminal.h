@@ -1,0 +1,21 @@
+// What commands print: progress and notes to stderr, results to stdout.
+#pragma once
+
+#include "base/json.h"
+
+void note(const char *format, ...) PRINTF_LIKE(1, 2);
+
+// A bar that redraws on a terminal; elsewhere, a line now and then. A negative share draws no bar.
+bool progress_is_due(void);
+void progress(double share, const char *format, ...) PRINTF_LIKE(2, 3);
+void progress_clear(void);
+
+void print_json(json_t *value); // on one line; takes the reference
+
+json_t *json_real_or_null(double value);
+json_t *ids_json(const int32_t *ids, int64_t count);
+
+// "1.2M", "3.4 GB", "5m 06s"
+const char *count_text(Arena *arena, double count);
+const char *bytes_text(Arena *arena, double bytes);
+const char *time_text(Arena *arena, double seconds);

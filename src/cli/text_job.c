@@ -1,0 +1,195 @@
+// Training on text or on addition: the tokenizer, the corpus and its split, and the language model.
+#include "cli/job.h"
+#include "cli/terminal.h"
+#include "llm/sources.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+static const char *const PRESETS[] = {
+    [PRESET_AUTO] = "",
+    [PRESET_TINY] = "--dim 128 --layers 4 --heads 4 --ffn 384",
+    [PRESET_SMALL] = "--dim 384 --layers 6 --heads 6 --ffn 1024 --vocab-size 4096",
+    [PRESET_PAPER] = "--dim 768 --layers 12 --heads 12 --ffn 3072 --vocab-size 32000 --seq-len 1024",
+};
+
+typedef struct {
+    Job job;
+    LlmFolder folder; // if the weights come from one
+    const Tokenizer *tokenizer;
+    int64_t vocab_size;
+    int32_t separator;
+    const Source *train, *validation;
+} TextJob;
+
+static bool create(Setup *setup, const Job *job, Arena *arena, Error *error) {
+    const TextJob *t = (const TextJob *)job;
+    Settings *s = job->command->settings;
+    LlmConfig config = t->folder.config;
+    if (!job->weights_from) {
+        config =
+            (LlmConfig){s->stack, {.name = "rope"}, t->vocab_size, s->seq_len, s->tie, .bos = t->separator};
+        config.stack.names = &LLAMA_BLOCK;
+        config.stack.epsilon = 1e-5;
+        if (t->tokenizer && t->tokenizer->eos >= 0) PUSH(arena, config.eos, t->tokenizer->eos);
+        if (t->tokenizer && t->separator >= 0 && t->separator != t->tokenizer->eos)
+            PUSH(arena, config.eos, t->separator); // it begins the next document
+    }
+    if (!job->resuming) override_positions(&config.position, job->command);
+    // A scaling stretches the length that the weights were first trained at.
+    if (s->seq_len > config.length && !config.position.scaling.original_length)
+        config.position.scaling.original_length = config.length;
+    config.length = max64(config.length, s->seq_len);
+    config.max_digits = max64(config.max_digits, s->max_digits);
+    config.stack.dropout = s->stack.dropout;
+    s->stack.dim = config.stack.dim;
+    Llm *llm = llm_new(arena, job->command->backend, &config, t->tokenizer, error);
+    *setup = (Setup){llm ? &llm->model : NULL, t->train, t->validation};
+    return llm;
+}
+
+static bool load(Model *model, const Job *job, Error *error) {
+    return llm_load_weights((Llm *)model, &((const TextJob *)job)->folder, !job->resuming, error);
+}
+static bool describe(const Model *model, const char *folder, Error *error) {
+    return llm_describe((const Llm *)model, folder, error);
+}
+
+static bool open_addition(TextJob *t, Error *error) {
+    Command *command = t->job.command;
+    Settings *s = command->settings;
+    if (!refuse_options(command,
+                        "data val-data val-fraction train-fraction tokenizer vocab-size seq-len "
+                        "mask-documents raw-tokens",
+                        "to --task addition", error))
+        return false;
+    if (!s->max_digits) s->max_digits = 5;
+    if (!s->recipe.steps && !s->max_time) s->recipe.steps = 300 * max64(2, s->max_digits);
+    if (!s->stack.dim && !t->job.weights_from) s->stack.dim = round_up(128, 2 * max64(1, s->stack.heads));
+    const Tokenizer *alphabet = tokenizer_arithmetic(command->arena);
+    if (t->job.weights_from && (!t->tokenizer || tokenizer_hash(t->tokenizer) != tokenizer_hash(alphabet)))
+        return FAIL(error, "%s does not have the arithmetic alphabet, so it cannot learn addition",
+                    t->job.weights_from);
+    t->tokenizer = alphabet;
+    t->vocab_size = alphabet->vocab_size;
+    t->job.batch_size = 128;
+    s->seq_len = addition_length(s->max_digits);
+    Additions additions = {{1, 1}, {s->max_digits, s->max_digits}, random_named(s->recipe.seed, "training")};
+    t->train = addition_source(command->arena, &additions);
+    additions.key = random_named(0, "validation");
+    Source *validation = addition_source(command->arena, &additions);
+    validation->examples = 2048;
+    t->validation = validation;
+    return true;
+}
+
+static bool find_tokenizer(TextJob *t, const CorpusSource *source, Error *error) {
+    const Command *command = t->job.command;
+    const Settings *s = command->settings;
+    CorpusKind kind;
+    if (!corpus_kind(&kind, command->arena, source, error)) return false;
+    if (t->job.weights_from)
+        return t->tokenizer || kind.shards ||
+               FAIL(error, "%s has no tokenizer, so it can only train on token shards", t->job.weights_from);
+    if (kind.shards && !s->tokenizer)
+        return !kind.tokenizer_folder ||
+               (t->tokenizer = tokenizer_load(command->arena, kind.tokenizer_folder, error));
+    if (kind.shards && strcmp(s->tokenizer, "sentencepiece") == 0)
+        return FAIL_USAGE(error, "token shards are already encoded; leave out --tokenizer, or name its file");
+    return (t->tokenizer = choose_tokenizer(command, s->val_data.count ? 0 : s->val_fraction, error));
+}
+
+static bool open_text(TextJob *t, Error *error) {
+    Command *command = t->job.command;
+    Settings *s = command->settings;
+    if (!s->data.count) return FAIL_USAGE(error, "give --data PATH or --task addition");
+    CorpusSource source = {s->data, .raw_tokens = s->raw_tokens, .threads = command->backend->threads};
+    if (!refuse_options(command, "max-digits", "without --task addition", error) ||
+        !find_tokenizer(t, &source, error))
+        return false;
+    source.tokenizer = t->tokenizer;
+    source.vocab_size = t->job.weights_from ? t->folder.config.vocab_size : t->tokenizer ? 0 : s->vocab_size;
+    const Corpus *corpus = corpus_open(command->arena, &source, error);
+    if (!corpus) return false;
+    t->vocab_size = source.vocab_size = corpus->vocab_size;
+    t->separator = corpus->separator;
+    t->job.data_hash = corpus_hash(corpus);
+    if (s->mask_documents && t->separator < 0)
+        return FAIL_USAGE(error, "--mask-documents needs a tokenizer, to know where documents begin");
+
+    // The last training token is the input before the first held-out one, which is then a target too.
+    int64_t split =
+        corpus->count - (s->val_data.count ? 0 : (int64_t)ceil(s->val_fraction * (double)corpus->count));
+    Windows train = {corpus,
+                     0,
+                     (int64_t)(s->train_fraction * (double)split),
+                     s->seq_len,
+                     true,
+                     s->recipe.seed,
+                     .mask_documents = s->mask_documents};
+    if (!train.length)
+        s->seq_len = train.length =
+            clamp64(train.end - 1, 1, t->job.weights_from ? min64(t->folder.config.length, 1024) : 256);
+    if (train.end <= train.length)
+        return FAIL(error,
+                    "there are %" PRId64 " tokens to train on, but one sequence takes %" PRId64
+                    "; add data or lower --seq-len",
+                    train.end, train.length + 1);
+    Windows held_out = {corpus,
+                        split - 1,
+                        corpus->count,
+                        s->seq_len,
+                        .mask_documents = s->mask_documents,
+                        .tokenizer = t->tokenizer};
+    if (s->val_data.count) {
+        source.paths = s->val_data;
+        if (!(held_out.corpus = corpus_open(command->arena, &source, error))) return false;
+        held_out.start = 0, held_out.end = held_out.corpus->count;
+        if (held_out.end < 2) return FAIL(error, "--val-data has only one token, so nothing to predict");
+    }
+    t->train = windows_source(command->arena, &train);
+    if (held_out.end - held_out.start > 1) t->validation = windows_source(command->arena, &held_out);
+    note("Data: %s tokens to train on and %s to validate, from a vocabulary of %" PRId64,
+         count_text(command->arena, (double)train.end),
+         count_text(command->arena, (double)(held_out.end - held_out.start - 1)), t->vocab_size);
+    return true;
+}
+
+static bool open_noise(TextJob *t) {
+    Arena *arena = t->job.command->arena;
+    const Settings *s = t->job.command->settings;
+    int64_t count = max64(1 << 20, 2 * s->seq_len);
+    uint32_t *tokens = NEW(arena, uint32_t, count);
+    Random random = random_named(0, "noise");
+    for (int64_t i = 0; i < count; i++) tokens[i] = (uint32_t)random_below(&random, s->vocab_size);
+    Corpus *corpus = NEW(arena, Corpus, 1);
+    corpus->count = count;
+    PUSH(arena, corpus->pieces, (CorpusPiece){(const uint8_t *)tokens, 0, count, .width = 4});
+    t->vocab_size = s->vocab_size;
+    t->train = windows_source(arena, &(Windows){corpus, 0, count, s->seq_len, .shuffled = true});
+    return true;
+}
+
+Job *text_job(Job base, bool synthetic, Error *error) {
+    Command *command = base.command;
+    TextJob *t = NEW(command->arena, TextJob, 1);
+    *t = (TextJob){base, .separator = -1};
+    t->job.most_passes = command->settings->stack.dropout ? 24 : 8;
+    t->job.tokens_per_weight = 3;
+    t->job.create = create, t->job.load = load, t->job.describe = describe;
+    if (!refuse_options(command,
+                        "image-size image-fit patch pooling block drop-path label-smoothing crop crop-area "
+                        "flip color-jitter mixup cutmix skip-bad-images npy-layout",
+                        "without --model vit", error))
+        return NULL;
+    if (base.weights_from && !llm_folder_open(&t->folder, command->arena, base.weights_from, error))
+        return NULL;
+    t->tokenizer = t->folder.tokenizer;
+    options_preset(command->options, PRESETS[command->settings->preset]);
+    return (synthetic                 ? open_noise(t)
+            : command->settings->task ? open_addition(t, error)
+                                      : open_text(t, error))
+               ? &t->job
+               : NULL;
+}

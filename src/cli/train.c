@@ -1,0 +1,190 @@
+// phasor train
+#include "base/files.h"
+#include "cli/job.h"
+#include "cli/terminal.h"
+#include "nn/folder.h"
+#include "train/loop.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+static volatile sig_atomic_t stop_signal;
+
+static void ask_to_stop(int number) { stop_signal = number; }
+
+// A second signal of the same kind ends the process at once; the last checkpoint is safe either way.
+static void catch_signals(void) {
+    struct sigaction action = {.sa_handler = ask_to_stop, .sa_flags = SA_RESETHAND | SA_RESTART};
+    sigaction(SIGINT, &action, NULL);
+    action.sa_flags = SA_RESTART; // schedulers send SIGTERM more than once
+    sigaction(SIGTERM, &action, NULL);
+}
+
+static const char *validation_text(Arena *arena, const json_t *result) {
+    const json_t *bits = json_member(result, "val_bits_per_byte"),
+                 *accuracy = json_member(result, "val_accuracy");
+    return arena_format(arena, "validation loss %.4f%s%s", json_real_value(json_member(result, "val_loss")),
+                        bits ? arena_format(arena, ", %.4f bits per byte", json_real_value(bits)) : "",
+                        accuracy ? arena_format(arena, ", accuracy %.2f%%", 100 * json_real_value(accuracy))
+                                 : "");
+}
+
+typedef struct {
+    const Loop *loop;
+    int64_t steps;
+    double loss; // smoothed
+} Progress;
+
+static void report(void *context, const Trainer *t, const json_t *validation) {
+    SCOPED_ARENA(scratch);
+    Progress *p = context;
+    p->loss += (t->loss - p->loss) / (double)min64(++p->steps, 20);
+    if (validation)
+        note("step %" PRId64 ": loss %.4f, %s", t->step, p->loss, validation_text(&scratch, validation));
+    if (progress_is_due())
+        progress(
+            (double)t->step / (double)t->recipe.steps,
+            "step %" PRId64 "/%" PRId64 "  loss %.4f  %s tokens/s  %s left", t->step, t->recipe.steps,
+            p->loss, count_text(&scratch, (double)p->loop->tokens / p->loop->seconds),
+            time_text(&scratch, p->loop->seconds / (double)p->steps * (double)(t->recipe.steps - t->step)));
+}
+
+static bool dry_run(const Command *command, Trainer *t, Error *error) {
+    Arena *arena = command->arena;
+    t->recipe.rate = 1e-6;
+    double step = trainer_time(t, 1, 0.3, error), seconds = step * (double)t->recipe.steps,
+           speed = (double)t->session.batch->rows / step;
+    if (!step) return false;
+    printf("parameters     %" PRId64 "\nmemory         %s\nsteps          %" PRId64
+           "\nexpected time  %s, at %s tokens/s\n",
+           t->model->weights.count, bytes_text(arena, trainer_bytes(t)), t->recipe.steps,
+           time_text(arena, seconds), count_text(arena, speed));
+    if (command->settings->json)
+        print_json(json_pack("{sI sI sI sf sf sO}", "parameters", (json_int_t)t->model->weights.count,
+                             "memory_bytes", (json_int_t)trainer_bytes(t), "steps",
+                             (json_int_t)t->recipe.steps, "expected_seconds", seconds, "tokens_per_s", speed,
+                             "options", options_save(command->options)));
+    return true;
+}
+
+// Settles the run's folder, and takes a resumed run's options from its record.
+static bool find_run(json_t **record, Command *command, Error *error) {
+    Settings *s = command->settings;
+    if (s->recipe.steps && s->max_time) return FAIL_USAGE(error, "give --steps or --max-time, not both");
+    if (s->resume && (s->overwrite || (s->out && strcmp(s->out, s->resume) != 0)))
+        return FAIL_USAGE(error, "--resume continues a run in its own folder; leave out --out and "
+                                 "--overwrite, or start a new run with --init");
+    if (s->resume) s->out = s->resume;
+    if (s->resume && run_was_started(s->resume)) {
+        if (!(*record = run_record(command->arena, s->resume, error))) return false;
+        const json_t *saved = json_member(*record, "options");
+        for (const Option *option = OPTIONS; option < OPTIONS + OPTION_COUNT; option++)
+            if (option->saved && option->commands & TRAIN && given(command, option->name) &&
+                !json_member(saved, option->name))
+                return FAIL_USAGE(error,
+                                  "%s was started without --%s; leave it out, or start a new run with --init",
+                                  s->resume, option->name);
+        return options_load(command->options, saved, error) || FAIL_AT(error, "resuming %s", s->resume);
+    }
+    // With the rest of its command, a run that was killed before it began simply starts.
+    if (s->resume && !s->data.count && !s->task)
+        return FAIL(error, "%s holds no run to resume; start one with --out", s->resume);
+    s->resume = NULL;
+    for (int number = 1; !s->out; number++) {
+        const char *folder = arena_format(command->arena, "runs/%d", number);
+        if (!path_exists(folder)) s->out = folder;
+    }
+    return s->overwrite || s->dry_run || run_folder_is_free(s->out, error);
+}
+
+static Job *open_job(Command *command, Error *error) {
+    Settings *s = command->settings;
+    bool resuming = s->resume && run_has_checkpoint(s->resume);
+    Job base = {command, resuming ? s->resume : s->init, .resuming = resuming};
+    if (s->init && !resuming) {
+        const json_t *config = folder_config(command->arena, s->init, error);
+        if (!config || !refuse_options(command,
+                                       "preset dim layers heads kv-heads head-dim ffn tie tokenizer "
+                                       "vocab-size image-size patch pooling block",
+                                       "with --init, whose model has its own", error))
+            return NULL;
+        if (json_member(config, "image_size")) s->family = FAMILY_VIT;
+    }
+    return (s->family == FAMILY_VIT ? image_job : text_job)(base, false, error);
+}
+
+static void print_result(const Command *command, const Loop *loop) {
+    const Settings *s = command->settings;
+    const Trainer *t = loop->trainer;
+    double speed = loop->seconds ? (double)loop->tokens / loop->seconds : 0;
+    progress_clear();
+    if (t->step < t->recipe.steps)
+        note("Stopped and saved at step %" PRId64 ". To continue: phasor train --resume %s", t->step, s->out);
+    else
+        printf("Trained %" PRId64 " steps at %s tokens/s: %s. Saved in %s\n", t->step,
+               count_text(command->arena, speed),
+               loop->final ? validation_text(command->arena, loop->final) : "not validated", s->out);
+    if (!s->json) return;
+    json_t *result =
+        json_pack("{sI sf sI sf so?}", "steps", (json_int_t)t->step, "tokens_per_s", speed, "parameters",
+                  (json_int_t)t->model->weights.count, "seconds", loop->seconds, "out", json_string(s->out));
+    json_object_update(result, loop->final);
+    json_object_del(result, "step");
+    print_json(result);
+}
+
+bool command_train(Command *command, Error *error) {
+    Settings *s = command->settings;
+    Arena *arena = command->arena;
+    json_t *record = NULL;
+    Run *run = NULL;
+    if (!find_run(&record, command, error) || !(command->backend = backend_open(arena, &s->backend, error)))
+        return false;
+    if (!s->dry_run && path_exists(s->out) && !(run = run_open(arena, s->out, error))) return false;
+    const Job *job = open_job(command, error);
+    if (!job) return false;
+    const char *hash = arena_format(arena, "%016" PRIx64, job->data_hash);
+    if (record && !json_equal(json_member(record, "data_hash"), json_keep(arena, json_string(hash))))
+        return FAIL(error,
+                    "the data or the tokenizer has changed since %s began; restore it, or start a new run "
+                    "with --init",
+                    s->resume);
+    Setup setup;
+    Trainer *trainer =
+        record || job_choose_sizes(job, error) ? job_trainer(&setup, job, arena, true, error) : NULL;
+    if (!trainer) return false;
+    note("Model: %s parameters, width %" PRId64 "; %" PRId64 " steps of %" PRId64 " x %" PRId64
+         " tokens; %d threads, %s",
+         count_text(arena, (double)setup.model->weights.count), s->stack.dim, s->recipe.steps,
+         s->recipe.batch_size, setup.train->capacity.length, command->backend->threads,
+         command->backend->kernels->name);
+    if (s->dry_run) return dry_run(command, trainer, error);
+
+    catch_signals();
+    if (!run &&
+        (!(run = run_open(arena, s->out, error)) || (!s->overwrite && !run_folder_is_free(s->out, error))))
+        return false;
+    if (!record)
+        record = json_keep(
+            arena, json_pack("{sO ss}", "options", options_save(command->options), "data_hash", hash));
+    if (job->resuming ? !run_resume(run, trainer, error)
+                      : !run_begin(run, record, error) || !job->describe(setup.model, s->out, error))
+        return false;
+    Progress progress = {0};
+    Loop loop = {
+        trainer,          run,
+        setup.validation, given(command, "eval-every") ? s->eval_every : max64(50, s->recipe.steps / 10),
+        s->save_every,    &stop_signal,
+        report,           .context = &progress};
+    progress.loop = &loop;
+    if (!train(&loop, error)) {
+        if (run->saved_step >= 0)
+            note("The checkpoint of step %" PRId64 " is kept in %s", run->saved_step, s->out);
+        return false;
+    }
+    if (s->profile) print_profile(trainer, progress.steps);
+    print_result(command, &loop);
+    if (trainer->step < s->recipe.steps) command->stopped_by = stop_signal;
+    return true;
+}
