@@ -41,7 +41,7 @@ bool command_generate(Command *command, Error *error) {
     Stream stream = {llm->tokenizer, 0, prompt_bytes};
     sampling.emit = s->json ? NULL : emit;
     sampling.context = &stream;
-    if (!llm_generate(&ids, arena, llm, &sampling, error)) return false;
+    if (!llm_generate(&ids, 1, arena, llm, &sampling, error)) return false;
     if (!s->json) return putchar('\n'), true;
     Bytes text = tokenizer_decode(llm->tokenizer, arena, ids.items, ids.count);
     print_json(json_pack("{ss% so sI}", "text", text.data + prompt_bytes, (size_t)(text.size - prompt_bytes),

@@ -33,6 +33,7 @@ static bool create(Setup *setup, const Job *job, Arena *arena, Error *error) {
     }
     if (!job->resuming) override_positions(&config.position, job->command);
     config.stack.dropout = s->stack.dropout, config.stack.drop_path = s->stack.drop_path;
+    config.stack.tuning = s->tuning;
     config.label_smoothing = s->label_smoothing;
     s->stack.dim = config.stack.dim;
     Images train = t->train, validation = t->validation;

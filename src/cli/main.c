@@ -24,9 +24,12 @@ static const Entry COMMANDS[] = {
     {"classify", CLASSIFY, command_classify, "Name the class of images"},
     {"eval addition", ADDITION, command_addition, "Measure exact match by operand lengths"},
     {"eval perplexity", PERPLEXITY, command_perplexity, "Measure perplexity by length and position"},
+    {"eval passkey", PASSKEY, command_passkey, "Measure retrieval by length and depth"},
+    {"eval scrolls", SCROLLS, command_scrolls, "Score a model or predictions on SCROLLS"},
     {"eval accuracy", ACCURACY, command_accuracy, "Measure accuracy on images, at any size"},
     {"eval symmetry", SYMMETRY, command_symmetry, "Measure how shifts and rotations change the logits"},
     {"encodings", LIST_ENCODINGS, command_encodings, "List the positional encodings"},
+    {"export", EXPORT, command_export, "Write a clean Hugging Face folder"},
     {"prepare", PREPARE, command_prepare, "Encode a corpus into token shards"},
     {"tokenizer train", TOKENIZER_TRAIN, command_tokenizer_train, "Train a SentencePiece tokenizer"},
     {"tokenizer encode", ENCODE, command_encode, "Turn text into token ids"},
@@ -58,8 +61,9 @@ static bool run(const Entry *entry, Command *command, int count, char **words, E
         return true;
     }
     if (!parsed) return false;
-    if (entry->bit & LOADS && !settings->model)
+    if (entry->bit & LOADS && !settings->model && !settings->predictions)
         return FAIL_USAGE(error, "name the model: phasor %s MODEL", entry->name);
+    if (settings->model && !(settings->model = find_model(command, settings->model, error))) return false;
     if (entry->bit == SYMMETRY && !settings->backend.precision)
         settings->backend.precision = PRECISION_FP32; // bf16's noise hides the defects
     if (entry->bit & (LOADS | BENCH) &&

@@ -21,11 +21,23 @@ enum {
     DECODE = 1 << 11,
     LIST_ENCODINGS = 1 << 12,
     BENCH = 1 << 13,
-    LOADS = GENERATE | SCORE | CLASSIFY | ADDITION | PERPLEXITY | ACCURACY | SYMMETRY,
+    PASSKEY = 1 << 14,
+    SCROLLS = 1 << 15,
+    EXPORT = 1 << 16,
+    LOADS = GENERATE | SCORE | CLASSIFY | ADDITION | PERPLEXITY | ACCURACY | SYMMETRY | PASSKEY | SCROLLS |
+            EXPORT,
 };
 
-typedef enum { FAMILY_LLAMA, FAMILY_VIT } Family;
-typedef enum { TASK_NONE, TASK_ADDITION } Task;
+typedef enum { FAMILY_LLAMA, FAMILY_GPT2, FAMILY_VIT } Family;
+typedef enum {
+    TASK_NONE,
+    TASK_ADDITION,
+    TASK_PASSKEY,
+    TASK_MULTIKEY,
+    TASK_MULTIVALUE,
+    TASK_TRACKING,
+    TASK_COPY
+} Task;
 typedef enum { PRESET_AUTO, PRESET_TINY, PRESET_SMALL, PRESET_PAPER } Preset;
 typedef enum { BLOCK_GELU, BLOCK_SWIGLU } BlockKind;
 
@@ -38,7 +50,7 @@ typedef struct {
     Task task;
     Strings data, val_data;
     const char *tokenizer, *npy_layout;
-    int64_t max_digits, vocab_size, seq_len, shard_tokens;
+    int64_t max_digits, vocab_size, seq_len, shard_tokens, output_tokens, probe_items;
     double val_fraction, train_fraction;
     bool raw_tokens, mask_documents, skip_bad_images;
 
@@ -47,6 +59,7 @@ typedef struct {
     StackConfig stack;
     PositionConfig position;
     bool tie;
+    Tuning tuning;
 
     const char *image_size;
     int64_t patch;
@@ -64,6 +77,12 @@ typedef struct {
     Sampling sampling;
     Integers lengths;
     int64_t stride, problems, top, max_tokens;
+    Task probe;
+    const char *depths;
+    int64_t trials, examples;
+    const char *scrolls_task, *split, *predictions;
+    bool rank_only;
+    StoredType stored_type;
 } Settings;
 
 extern const Option OPTIONS[];
@@ -82,6 +101,9 @@ static inline bool given(const Command *command, const char *name) {
     return options_given(command->options, name);
 }
 
+// The folder that MODEL names, downloaded first if need be.
+const char *find_model(const Command *command, const char *name, Error *error);
+
 bool command_train(Command *command, Error *error);
 bool command_bench(Command *command, Error *error);
 bool command_generate(Command *command, Error *error);
@@ -91,6 +113,9 @@ bool command_addition(Command *command, Error *error);
 bool command_perplexity(Command *command, Error *error);
 bool command_accuracy(Command *command, Error *error);
 bool command_symmetry(Command *command, Error *error);
+bool command_passkey(Command *command, Error *error);
+bool command_scrolls(Command *command, Error *error);
+bool command_export(Command *command, Error *error);
 bool command_prepare(Command *command, Error *error);
 bool command_tokenizer_train(Command *command, Error *error);
 bool command_encode(Command *command, Error *error);

@@ -28,10 +28,8 @@ static bool create(Setup *setup, const Job *job, Arena *arena, Error *error) {
     Settings *s = job->command->settings;
     LlmConfig config = t->folder.config;
     if (!job->weights_from) {
-        config =
-            (LlmConfig){s->stack, {.name = "rope"}, t->vocab_size, s->seq_len, s->tie, .bos = t->separator};
-        config.stack.names = &LLAMA_BLOCK;
-        config.stack.epsilon = 1e-5;
+        config = (LlmConfig){s->stack, {0}, t->vocab_size, s->seq_len, s->tie, .bos = t->separator};
+        llm_choose_family(&config, s->family == FAMILY_GPT2);
         if (t->tokenizer && t->tokenizer->eos >= 0) PUSH(arena, config.eos, t->tokenizer->eos);
         if (t->tokenizer && t->separator >= 0 && t->separator != t->tokenizer->eos)
             PUSH(arena, config.eos, t->separator); // it begins the next document
@@ -43,6 +41,7 @@ static bool create(Setup *setup, const Job *job, Arena *arena, Error *error) {
     config.length = max64(config.length, s->seq_len);
     config.max_digits = max64(config.max_digits, s->max_digits);
     config.stack.dropout = s->stack.dropout;
+    config.stack.tuning = s->tuning;
     s->stack.dim = config.stack.dim;
     Llm *llm = llm_new(arena, job->command->backend, &config, t->tokenizer, error);
     *setup = (Setup){llm ? &llm->model : NULL, t->train, t->validation};

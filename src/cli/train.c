@@ -101,9 +101,11 @@ static bool find_run(json_t **record, Command *command, Error *error) {
 static Job *open_job(Command *command, Error *error) {
     Settings *s = command->settings;
     bool resuming = s->resume && run_has_checkpoint(s->resume);
-    Job base = {command, resuming ? s->resume : s->init, .resuming = resuming};
+    Job base = {command, resuming ? s->resume : NULL, .resuming = resuming};
     if (s->init && !resuming) {
-        const json_t *config = folder_config(command->arena, s->init, error);
+        base.weights_from = find_model(command, s->init, error);
+        const json_t *config =
+            base.weights_from ? folder_config(command->arena, base.weights_from, error) : NULL;
         if (!config || !refuse_options(command,
                                        "preset dim layers heads kv-heads head-dim ffn tie tokenizer "
                                        "vocab-size image-size patch pooling block",

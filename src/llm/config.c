@@ -34,6 +34,7 @@ bool llm_config_read(LlmConfig *c, Arena *arena, const json_t *json, Error *erro
     };
     const Field ours[] = {
         {"length", FIELD_INTEGER, &c->length, 1, .high = MAX_LENGTH},
+        {"task", FIELD_TEXT, .value = (void *)&c->task},
         {"max_digits", FIELD_INTEGER, &c->max_digits, 1, .high = MAX_LENGTH},
     };
     if (!fields_read(json, fields, COUNT(fields), error) || !stack_config_read(s, json, error) ||
@@ -70,6 +71,7 @@ json_t *llm_config_json(Arena *arena, const Llm *llm) {
     position_config_write(json, &llm->positions);
     json_t *ours = json_member(json, "phasor");
     json_object_set_new(ours, "length", json_integer(c->length));
+    if (c->task) json_object_set_new(ours, "task", json_string(c->task));
     if (c->max_digits) json_object_set_new(ours, "max_digits", json_integer(c->max_digits));
     return json_keep(arena, json);
 }

@@ -50,7 +50,7 @@ static bool is_end(const LlmConfig *config, int32_t token) {
     return false;
 }
 
-bool llm_generate(Ids *ids, Arena *arena, Llm *llm, const Sampling *sampling, Error *error) {
+static bool generate_one(Ids *ids, Arena *arena, Llm *llm, const Sampling *sampling, Error *error) {
     if (!ids->count) return FAIL_USAGE(error, "this model has no token to start from; give a --prompt");
     if (!sampling->max_tokens) return true;
     SCOPED_ARENA(scratch);
@@ -77,5 +77,12 @@ bool llm_generate(Ids *ids, Arena *arena, Llm *llm, const Sampling *sampling, Er
         PUSH(arena, *ids, token);
         if (sampling->emit) sampling->emit(sampling->context, ids);
     }
+    return true;
+}
+
+bool llm_generate(Ids *prompts, int64_t count, Arena *arena, Llm *llm, const Sampling *sampling,
+                  Error *error) {
+    for (int64_t i = 0; i < count; i++)
+        if (!generate_one(prompts + i, arena, llm, sampling, error)) return false;
     return true;
 }

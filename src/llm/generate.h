@@ -13,8 +13,10 @@ typedef struct {
     void *context;
 } Sampling;
 
-// Appends to the prompt until an EOS, which is left out, or until max_tokens.
-bool llm_generate(Ids *ids, Arena *arena, Llm *llm, const Sampling *sampling, Error *error);
+// Appends to each prompt until an EOS, which is left out, or until max_tokens. A prompt's result does not
+// depend on the others, except by rounding.
+bool llm_generate(Ids *prompts, int64_t count, Arena *arena, Llm *llm, const Sampling *sampling,
+                  Error *error);
 
 // -1 if a logit is not finite.
 int32_t sample_token(const float *logits, int64_t count, const Sampling *sampling, Random random);

@@ -34,6 +34,13 @@ static bool find_digits(Llm *llm, Arena *arena, Error *error) {
     return true;
 }
 
+void llm_choose_family(LlmConfig *c, bool gpt2) {
+    c->position.name = "rope";
+    c->stack.names = &LLAMA_BLOCK;
+    c->stack.epsilon = 1e-5;
+    (void)gpt2;
+}
+
 static bool open_llm(Llm *llm, Arena *arena, Error *error) {
     LlmConfig *c = &llm->config;
     if (llm->tokenizer && llm->tokenizer->vocab_size > c->vocab_size)

@@ -13,6 +13,7 @@ typedef struct {
     bool tied;      // the head is the embedding
     int64_t bos;    // goes before a prompt; -1 if nothing does
     Ids eos;
+    const char *task;   // the generated task it was trained on, or NULL
     int64_t max_digits; // of the additions it was trained on, or 0
 } LlmConfig;
 
@@ -22,6 +23,9 @@ typedef struct {
     Positions positions;
     const Tokenizer *tokenizer; // may be NULL
 } Llm;
+
+// Sets what makes a new model a GPT-2, or else a Llama: its block, its head and its own encoding.
+void llm_choose_family(LlmConfig *config, bool gpt2);
 
 // The weights have no values yet.
 Llm *llm_new(Arena *arena, Backend *backend, const LlmConfig *config, const Tokenizer *tokenizer,

@@ -9,4 +9,5 @@ typedef struct {
     float *logprobs;      // the result: of each id from first_target on
 } Scored;
 
+// Neighbouring rows that begin alike compute what they share once.
 bool llm_score(Scored *rows, int64_t count, Arena *arena, Llm *llm, Error *error);

@@ -23,6 +23,7 @@ typedef struct {
     bool layer_norm; // else RMSNorm
     bool qkv_bias, out_bias, ffn_bias;
     Activation activation;
+    Tuning tuning;
     double epsilon;
     double dropout;   // of each branch's output
     double drop_path; // the last block's chance of skipping a branch; earlier ones' fall to 0

@@ -12,6 +12,13 @@ typedef enum {
     ROLE_HIDDEN, // Muon, with decay
 } Role;
 
+// What a model that is being adapted trains. The last two also train its norms and its input embedding.
+#define TUNING_NAMES "all|positions|lora"
+typedef struct {
+    enum { TUNE_ALL, TUNE_POSITIONS, TUNE_LORA } kind;
+    int64_t rank;
+} Tuning;
+
 // Matrices that read the same input are stacked into one weight. Files and Muon see the parts.
 typedef struct {
     const char *name;

@@ -12,6 +12,7 @@ typedef struct {
     int64_t steps, batch_size, seed;
     double rate, clip;
     Schedule schedule;
+    bool recompute;
     double warmup, decay; // shares of the steps, at their start and end
 } Recipe;
 
