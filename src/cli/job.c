@@ -38,12 +38,13 @@ Trainer *job_trainer(Setup *setup, const Job *job, Arena *arena, bool start, Err
         recipe->batch_size = job->batch_size ? job->batch_size
                                              : max64(1, min64(tokens, 65536) / setup->train->capacity.length);
     if (!recipe->rate)
-        recipe->rate = s->init ? 2e-4
+        recipe->rate = s->init ? (s->tuning.kind == TUNE_ALL ? 1e-4 : 5e-4)
                                : (recipe->optimizer.kind == OPTIMIZER_MUON ? 5e-3 : 2e-3) *
                                      sqrt(128 / (double)max64(width, 128));
     Trainer *trainer = trainer_plan(arena, setup->model, setup->train, recipe, error);
     if (!trainer || !start) return trainer;
-    if (!job->resuming) weights_initialise(&setup->model->weights, recipe->seed);
+    (job->weights_from ? weights_initialise_optional : weights_initialise)(&setup->model->weights,
+                                                                           recipe->seed);
     if (job->weights_from && !job->load(setup->model, job, error)) return NULL;
     trainer_allocate(trainer);
     return trainer;

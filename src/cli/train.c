@@ -113,6 +113,8 @@ static Job *open_job(Command *command, Error *error) {
             return NULL;
         if (json_member(config, "image_size")) s->family = FAMILY_VIT;
     }
+    if (s->tuning.kind != TUNE_ALL && !s->init)
+        return error_set(error, true, "--tune needs a model to adapt; give --init MODEL"), NULL;
     return (s->family == FAMILY_VIT ? image_job : text_job)(base, false, error);
 }
 

@@ -14,6 +14,7 @@ static void build(const Model *model, Graph *graph) {
     Tensor *x = stack_build(&stack, nn_lookup(graph, embedding, BY_TOKEN));
     x = stack_norm(&stack, x, "model.norm");
     table.parts[0].name = "lm_head.weight";
+    table.frozen = c->stack.tuning.kind != TUNE_ALL;
     nn_loss(graph, (Linear){x, .weight = c->tied ? embedding : nn_weight(graph, table)}, 0);
 }
 

@@ -15,6 +15,7 @@ typedef struct {
     int64_t cache_rows; // keys kept from one batch to the next
     int64_t logits;     // the number of classes, if their logits are wanted
     bool training;
+    bool recompute; // keep only each block's input, and run the block again for its backward pass
 } Capacity;
 
 typedef struct {

@@ -7,15 +7,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#ifndef XR
-#define XR 512
-#endif
-enum { SLICE_ROWS = XR }; // enough to pay for streaming the weights, few enough to stay in cache
+enum { SLICE_ROWS = 512 }; // enough to pay for streaming the weights, few enough to stay in cache
 
 // Lanes need no barriers between operations, but each holds its own activations and gradients.
 static int choose_lanes(const Weights *weights, Capacity c) {
     int threads = weights->backend->threads, lanes = c.cache_rows ? 1 : threads;
-    double spare = (double)usable_memory() / 16, copy = c.training ? 4 * (double)weights->count : 0;
+    double spare = (double)usable_memory() / 16, copy = c.training ? 4 * (double)weights->capacity : 0;
     for (; lanes > 1; lanes--) {
         bool balanced = 8 * c.sequences >= 7 * round_up(c.sequences, lanes);
         bool pays = c.sequences * c.length / lanes >= (c.training ? 256 : 64);
@@ -43,13 +40,20 @@ Tensor *graph_tensor(Graph *graph, Extent extent, int64_t rows, int64_t cols, Ty
         rows, graph->capacity.positions, graph->capacity.cache_rows, graph->slice_rows, graph->slice_targets,
         rows};
     Tensor *tensor = NEW(graph->arena, Tensor, 1);
-    *tensor = (Tensor){extent, most[extent], cols, type, .value.last_use = -1, .gradient.last_use = -1};
+    *tensor = (Tensor){extent,
+                       most[extent],
+                       cols,
+                       type,
+                       .value.last_use = -1,
+                       .gradient.last_use = -1,
+                       .segment = graph->segment};
     PUSH(graph->arena, graph->tensors, tensor);
     return tensor;
 }
 
 Tensor *graph_add(Graph *graph, Node node, const void *settings, int64_t size) {
     bool needs_gradient = false;
+    node.segment = graph->segment;
     node.common = node.out[0] && extent_is_common(node.out[0]->extent);
     for (int i = 0; i < MAX_INPUTS; i++) {
         needs_gradient |= node.in[i] && node.in[i]->needs_gradient;
@@ -94,13 +98,31 @@ static void use(Tensor *tensor, bool gradient, int64_t time) {
     buffer->last_use = max64(buffer->last_use, time);
 }
 
-static void note_uses(const Node *node, int64_t forward, int64_t backward) {
+static void note_uses(const Node *node, int64_t forward, int64_t backward, const int64_t *turns) {
     for (int i = 0; i < MAX_INPUTS + MAX_OUTPUTS; i++) {
         Tensor *tensor = i < MAX_INPUTS ? node->in[i] : node->out[i - MAX_INPUTS];
         use(tensor, false, forward);
+        if (tensor && tensor->segment != node->segment) { // it outlives the first forward pass
+            use(tensor, false, 0);
+            use(tensor, false, turns[tensor->segment]);
+        }
         if (!node->has_backward) continue;
         use(tensor, true, backward);
         if (node->op->keeps >> i & 1) use(tensor, false, backward);
+    }
+}
+
+// Time runs through the segments from last to first, forward and then backward in each. The very first
+// forward pass uses the same addresses: whatever else is alive then is alive at these times too.
+static void note_lifetimes(const Graph *graph) {
+    SCOPED_ARENA(scratch);
+    Node *const *nodes = graph->nodes.items;
+    int64_t count = graph->nodes.count, *turns = NEW(&scratch, int64_t, graph->segment + 1);
+    for (int64_t first = 0, end = 0; first < count; first = end) {
+        while (end < count && nodes[end]->segment == nodes[first]->segment) end++;
+        int64_t turn = turns[nodes[first]->segment] = 2 * (count - end) + end - first;
+        for (int64_t i = first; i < end; i++)
+            note_uses(nodes[i], turn - (end - i), turn + (end - i) - 1, turns);
     }
 }
 
@@ -133,7 +155,7 @@ void graph_plan(Graph *graph) {
     for (int common = 0; common < 2; common++)
         for (int64_t i = count - 1; i >= 0; i--)
             if (graph->nodes.items[i]->common == common) plan_gradients(graph->nodes.items[i]);
-    for (int64_t i = 0; i < count; i++) note_uses(graph->nodes.items[i], i, 2 * count - i);
+    note_lifetimes(graph);
 
     SCOPED_ARENA(scratch);
     LIST(Buffer *) in_lane = {0};

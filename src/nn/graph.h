@@ -44,6 +44,7 @@ struct Tensor {
     Tensor *value_home, *gradient_home; // if not NULL, it lives in that tensor's memory,
     int64_t first_col;                  // from this column on
     Buffer value, gradient;
+    int64_t segment;
     bool gradient_written, summed_over_lanes;
 };
 
@@ -84,6 +85,8 @@ struct Node {
     const Op *op;
     Tensor *in[MAX_INPUTS], *out[MAX_OUTPUTS];
     void *settings;
+    int64_t segment;
+
     bool common, has_backward, accumulates[MAX_INPUTS];
     double seconds[2]; // forward and backward, in the first lane
 };
@@ -102,6 +105,7 @@ typedef struct {
     LIST(Preparation) preparations;
     LIST(Node *) nodes;
     LIST(Tensor *) tensors;
+    int64_t segment;  // of new nodes. Each but the last runs forward again just before it runs backward
     int64_t dropouts; // so far; each draws from its own stream
 
     int lanes;

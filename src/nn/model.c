@@ -16,6 +16,13 @@ double model_bytes(const Model *model, const Graph *graph) {
     return weights_bytes(&model->weights) + graph_bytes(graph) + batch_bytes(graph->capacity);
 }
 
+static Graph *plan(Model *model, Arena *arena, Capacity capacity) {
+    Graph *graph = graph_new(arena, &model->weights, capacity);
+    model->build(model, graph);
+    graph_plan(graph);
+    return graph;
+}
+
 Graph *model_plan(Model *model, Arena *arena, Capacity c, double more_bytes, Error *error) {
     if (max64(c.length, c.positions) > MAX_LENGTH || c.sequences > MAX_BATCH_ROWS / c.length ||
         c.cache_rows > MAX_BATCH_ROWS) {
@@ -23,9 +30,13 @@ Graph *model_plan(Model *model, Arena *arena, Capacity c, double more_bytes, Err
                   MAX_BATCH_ROWS);
         return NULL;
     }
-    Graph *graph = graph_new(arena, &model->weights, c);
-    model->build(model, graph);
-    graph_plan(graph);
+    Graph *graph = plan(model, arena, c);
+    if (c.training && !c.recompute &&
+        model_bytes(model, graph) + more_bytes > 0.7 * (double)usable_memory()) {
+        c.recompute = true;
+        Graph *lean = plan(model, arena, c);
+        if (model_bytes(model, lean) < 0.95 * model_bytes(model, graph)) graph = lean;
+    }
     const char *remedy =
         c.training ? "choose a smaller --dim, --layers or --seq-len" : "choose a shorter length";
     return memory_check(model_bytes(model, graph) + more_bytes,

@@ -13,7 +13,8 @@ struct Model {
 bool model_open(Model *model, Arena *arena, Backend *backend, void (*build)(const Model *, Graph *),
                 Error *error);
 
-// Plans a graph. Fails if it would not fit beside the weights and `more_bytes`.
+// Plans a graph, which recomputes if memory is short. Fails if it would not fit beside the weights and
+// `more_bytes`.
 Graph *model_plan(Model *model, Arena *arena, Capacity capacity, double more_bytes, Error *error);
 double model_bytes(const Model *model, const Graph *graph);
 

@@ -9,7 +9,7 @@ Tensor *nn_weight(Graph *graph, WeightSpec spec) {
         if (graph->tensors.items[i]->weight == weight) return graph->tensors.items[i];
     Tensor *tensor = graph_tensor(graph, FIXED, weight->value.rows, weight->value.cols, F32);
     tensor->weight = weight;
-    tensor->needs_gradient = graph->capacity.training;
+    tensor->needs_gradient = graph->capacity.training && !spec.frozen;
     return tensor;
 }
 
@@ -73,8 +73,14 @@ static void layer_backward(const Call *c) { linear_backward(c, c->din[1], c->dou
 
 Tensor *nn_linear(Graph *graph, Linear l) {
     static const Op op = {"linear", layer_forward, layer_backward, KEEPS_IN(1), .adds_to_first = true};
+    if (l.up)
+        l.base = nn_linear(graph, (Linear){nn_linear(graph, (Linear){l.in, .weight = l.down}), l.up,
+                                           .base = l.base, .exact = l.exact});
     linear_prepare(l);
-    Tensor *out = tensor_like(graph, l.in, l.weight->rows, l.base || l.exact ? F32 : graph->operand);
+    Tensor *out = tensor_like(graph, l.in, l.weight->rows,
+                              l.base    ? l.base->type
+                              : l.exact ? F32
+                                        : graph->operand);
     return graph_add(graph, (Node){&op, {l.base, l.in, l.weight, l.bias}, .out = {out}}, NULL, 0);
 }
 

@@ -12,10 +12,11 @@ Tensor *nn_features(Graph *graph, int64_t cols);
 // Values that the host computes for each batch: `rows` of them, or one for each place if that is 0.
 Tensor *nn_input(Graph *graph, int64_t rows, int64_t cols, Fill *fill, void *context);
 
-// base + in weight^T + bias. The result is fp32 if it has a base or is `exact`.
+// base + in weight^T + bias. The result has the base's type; without one, it is fp32 if `exact`.
 typedef struct {
     Tensor *in, *weight, *bias, *base;
     bool exact;
+    Tensor *down, *up; // optional: the weight acts as weight + up down
 } Linear;
 Tensor *nn_linear(Graph *graph, Linear linear);
 

@@ -59,20 +59,22 @@ static void run_node(const Pass *pass, Node *node, bool backward) {
     if (timed) node->seconds[backward] += seconds_now() - start;
 }
 
-static void run_forward(const Pass *pass, bool common) {
-    const Graph *graph = pass->run->graph;
-    for (int64_t i = 0; i < graph->nodes.count; i++) {
-        Node *node = graph->nodes.items[i];
+static void run_forward(const Pass *pass, bool common, int64_t first, int64_t end) {
+    for (int64_t i = first; i < end; i++) {
+        Node *node = pass->run->graph->nodes.items[i];
         if (node->common == common && !(node->op->ends_graph && node->has_backward))
             run_node(pass, node, false);
     }
 }
 
 static void run_backward(const Pass *pass, bool common) {
-    const Graph *graph = pass->run->graph;
-    for (int64_t i = graph->nodes.count - 1; i >= 0; i--)
-        if (graph->nodes.items[i]->common == common && graph->nodes.items[i]->has_backward)
-            run_node(pass, graph->nodes.items[i], true);
+    Node *const *nodes = pass->run->graph->nodes.items;
+    for (int64_t count = pass->run->graph->nodes.count, end = count, first = count; end > 0; end = first) {
+        while (first > 0 && nodes[first - 1]->segment == nodes[end - 1]->segment) first--;
+        if (!common && end < count) run_forward(pass, false, first, end);
+        for (int64_t i = end - 1; i >= first; i--)
+            if (nodes[i]->common == common && nodes[i]->has_backward) run_node(pass, nodes[i], true);
+    }
 }
 
 // How many of the sorted values are below the limit.
@@ -111,14 +113,14 @@ static void run_lane(const Worker *worker, void *context) {
         pass.slice = (Slice){group,  next - group,
                              row,    b->group_start[next] - row,
                              target, count_below(b->target_row, b->targets, b->group_start[next]) - target};
-        run_forward(&pass, false);
+        run_forward(&pass, false, 0, run->graph->nodes.count);
         run_backward(&pass, false);
         pass.later_slice = true;
     }
 }
 
 static void run_common(const Worker *worker, void *run) {
-    run_forward(&(Pass){run, worker, .later_slice = false}, true);
+    run_forward(&(Pass){run, worker, .later_slice = false}, true, 0, ((Run *)run)->graph->nodes.count);
 }
 
 static double sum_lanes(const Pass *pass, int64_t first, int64_t count) {

@@ -4,12 +4,12 @@
 #include <inttypes.h>
 #include <math.h>
 
-const BlockNames LLAMA_BLOCK = {"model.layers",     "model.embed_positions.weight",
-                                "input_layernorm",  "self_attn.q_proj",
-                                "self_attn.k_proj", "self_attn.v_proj",
-                                "self_attn.o_proj", "post_attention_layernorm",
-                                "mlp.gate_proj",    "mlp.up_proj",
-                                "mlp.down_proj"};
+const BlockNames LLAMA_BLOCK = {"model.layers",         "model.embed_positions.weight",
+                                "input_layernorm",      "self_attn.q_proj",
+                                "self_attn.k_proj",     "self_attn.v_proj",
+                                "self_attn.o_proj",     "post_attention_layernorm",
+                                "mlp.gate_proj",        "mlp.up_proj",
+                                .down = "mlp.down_proj"};
 
 bool stack_check(StackConfig *c, Error *error) {
     if (!c->kv_heads) c->kv_heads = c->heads;
@@ -41,6 +41,7 @@ const char *stack_name(const Stack *s, const char *name) {
 static Tensor *suffixed(Stack *s, WeightSpec spec, const char *suffix) {
     for (Part *part = spec.parts; part < spec.parts + MAX_PARTS && part->name; part++)
         part->name = arena_format(s->graph->arena, "%s.%s", part->name, suffix);
+    if (spec.file_name) spec.file_name = arena_format(s->graph->arena, "%s.%s", spec.file_name, suffix);
     return nn_weight(s->graph, spec);
 }
 
@@ -55,9 +56,13 @@ Linear stack_linear(Stack *s, Tensor *in, WeightSpec spec, bool bias) {
     spec.cols = in->cols;
     Linear linear = {in, .weight = suffixed(s, spec, "weight")};
     if (bias)
-        linear.bias = suffixed(
-            s, (WeightSpec){{spec.parts[0], spec.parts[1], spec.parts[2]}, 1, .optional = spec.optional},
-            "bias");
+        linear.bias = suffixed(s,
+                               (WeightSpec){{spec.parts[0], spec.parts[1], spec.parts[2]},
+                                            1,
+                                            .optional = spec.optional,
+                                            .frozen = spec.frozen,
+                                            .file_name = spec.file_name},
+                               "bias");
     return linear;
 }
 
@@ -65,9 +70,40 @@ Linear stack_linear(Stack *s, Tensor *in, WeightSpec spec, bool bias) {
 static Linear hidden(Stack *s, Tensor *in, WeightSpec spec, bool bias, bool to_residual) {
     for (Part *part = spec.parts; part < spec.parts + MAX_PARTS && part->name; part++)
         part->name = stack_name(s, part->name);
+    if (spec.file_name) spec.file_name = stack_name(s, spec.file_name);
     spec.role = ROLE_HIDDEN;
+    spec.frozen = s->config->tuning.kind != TUNE_ALL;
+    spec.transposed = s->config->names->transposed;
     spec.deviation = 0.5f / sqrtf((float)(in->cols * (to_residual ? 2 * s->config->layers : 1)));
     return stack_linear(s, in, spec, bias);
+}
+
+// Gives each part of a frozen weight LoRA's two thin matrices, if that is how the model is tuned.
+static Linear with_adapter(Stack *s, Linear linear) {
+    if (s->config->tuning.kind != TUNE_LORA) return linear;
+    Graph *g = s->graph;
+    Weight *weight = linear.weight->weight;
+    int64_t rank = s->config->tuning.rank, rows = weight->value.rows, cols = weight->value.cols, parts = 0,
+            row = 0;
+    EACH_PART (part, weight) parts++;
+    Terms diagonal = {0};
+    for (int64_t p = 0; p < parts; p++)
+        for (int64_t end = row + weight->spec.parts[p].rows; row < end; row++)
+            PUSH(g->arena, diagonal, (Term){(int32_t)(row * parts + p), (int32_t)row, LORA_SCALE});
+    const char *name = weight->spec.parts[0].name;
+    Tensor *down = suffixed(s,
+                            (WeightSpec){{{name, parts * rank}},
+                                         cols,
+                                         .deviation = 1 / sqrtf(3 * (float)cols),
+                                         .optional = true,
+                                         .adapter = true},
+                            "lora_down");
+    Tensor *up =
+        suffixed(s, (WeightSpec){{{name, rows}}, rank, .optional = true, .adapter = true}, "lora_up");
+    weight->down = down->weight, weight->up = up->weight;
+    linear.down = down;
+    linear.up = nn_remap(g, up, rows, parts * rank, (Remap){diagonal.items, diagonal.count, rank, 1});
+    return linear;
 }
 
 // x + branch. The sum rides in the product unless something needs the branch alone.
@@ -91,10 +127,10 @@ static Tensor *attend(Stack *s, Tensor *x, bool last) {
     int64_t q_width = c->heads * c->head_dim, kv_width = c->kv_heads * c->head_dim;
 
     Tensor *in = stack_norm(s, x, stack_name(s, c->names->attention_norm));
-    Linear projection = hidden(
-        s, in,
-        (WeightSpec){.parts = {{c->names->q, q_width}, {c->names->k, kv_width}, {c->names->v, kv_width}}},
-        c->qkv_bias, false);
+    const BlockNames *names = c->names;
+    WeightSpec stacked = {{{names->q, q_width}, {names->k, kv_width}, {names->v, kv_width}},
+                          .file_name = names->qkv};
+    Linear projection = with_adapter(s, hidden(s, in, stacked, c->qkv_bias, false));
     if (hooks->project) hooks->project(s, &projection);
     Tensor *qkv = nn_linear(g, projection);
     AttentionInputs a = {nn_columns(g, qkv, 0, q_width),
@@ -125,7 +161,8 @@ static Tensor *block(Stack *s, Tensor *x) {
         x = nn_pick_targets(s->graph, x);
         mixed = nn_pick_targets(s->graph, mixed);
     }
-    x = join(s, x, hidden(s, mixed, (WeightSpec){.parts = {{names->o, c->dim}}}, c->out_bias, true), NULL);
+    Linear out = hidden(s, mixed, (WeightSpec){.parts = {{names->o, c->dim}}}, c->out_bias, true);
+    x = join(s, x, with_adapter(s, out), NULL);
 
     Tensor *in = stack_norm(s, x, stack_name(s, names->ffn_norm));
     WeightSpec up = names->gate ? (WeightSpec){.parts = {{names->gate, c->ffn}, {names->up, c->ffn}}}
@@ -138,6 +175,9 @@ static Tensor *block(Stack *s, Tensor *x) {
 
 Tensor *stack_build(Stack *s, Tensor *x) {
     if (s->hooks.input) x = nn_add(s->graph, x, s->hooks.input(s), 0, false);
-    for (s->layer = 0; s->layer < s->config->layers; s->layer++) x = block(s, x);
+    for (s->layer = 0; s->layer < s->config->layers; s->layer++) {
+        s->graph->segment = s->graph->capacity.recompute ? s->layer : 0;
+        x = block(s, x);
+    }
     return x;
 }

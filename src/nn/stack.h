@@ -13,6 +13,8 @@ typedef struct {
     const char *layers; // before the layer's number
     const char *places; // the learned encoding's table
     const char *attention_norm, *q, *k, *v, *o, *ffn_norm, *gate, *up, *down;
+    const char *qkv; // if not NULL, files hold q, k and v as this one tensor
+    bool transposed; // files hold the matrices as [in, out]
 } BlockNames;
 
 extern const BlockNames LLAMA_BLOCK;

@@ -1,4 +1,4 @@
-// Declares, initialises, stores and packs weights.
+// Declares, initialises and packs weights.
 #include "nn/weights.h"
 
 Weights weights_open(Arena *arena, Backend *backend) {
@@ -17,7 +17,8 @@ Weight *weights_declare(Weights *weights, const WeightSpec *spec) {
     int64_t count = weight->value.rows * spec->cols;
     if (spec->cols == 1) weight->value = matrix_of(NULL, 1, count);
     weights->count += count;
-    weights->capacity += round_up(count, 16);
+    weights->capacity += spec->frozen ? 0 : round_up(count, 16);
+    if (spec->file_name) weight->spec.file_name = arena_format(weights->arena, "%s", spec->file_name);
     json_object_set_new(weights->places, spec->parts[0].name, json_integer(weights->list.count));
     PUSH(weights->arena, weights->list, weight);
     return weight;
@@ -31,100 +32,62 @@ static int64_t packed_bytes(const Weights *weights, const Weight *weight, bool t
 }
 
 double weights_bytes(const Weights *weights) {
-    double bytes = 4 * (double)weights->capacity;
+    double bytes = 4 * (double)weights->count;
     for (int64_t i = 0; i < 2 * weights->list.count; i++)
         bytes += (double)packed_bytes(weights, weights->list.items[i / 2], i % 2);
     return bytes;
 }
 
-// Every part of every weight, as files hold them.
-typedef struct {
-    StoredTensor tensor;
-    const WeightSpec *spec;
-} Piece;
-typedef LIST(Piece) Pieces;
-
-static Pieces list_pieces(const Weights *weights, Arena *arena) {
-    Pieces pieces = {0};
-    for (int64_t i = 0; i < weights->list.count; i++) {
-        const Weight *weight = weights->list.items[i];
-        const WeightSpec *spec = &weight->spec;
-        const float *values = weight->value.data;
-        EACH_PART (part, weight) {
-            Shape shape =
-                spec->shape.rank ? spec->shape : (Shape){spec->cols > 1 ? 2 : 1, {part->rows, spec->cols}};
-            PUSH(arena, pieces, (Piece){{part->name, STORED_F32, shape, values, NULL}, spec});
-            values += part->rows * spec->cols;
-        }
-    }
-    return pieces;
-}
-
-static void allocate(Weights *weights) {
+void weights_allocate(Weights *weights) {
     if (weights->list.items[0]->value.data) return;
-    float *values = NEW(weights->arena, float, weights->capacity);
-    for (int64_t i = 0; i < weights->list.count; i++)
-        weights->list.items[i]->value.data = values + weights->list.items[i]->offset;
+    float *values = NEW(weights->arena, float, weights->count + 16 * weights->list.count);
+    for (int64_t i = 0; i < weights->list.count; i++) {
+        Matrix *value = &weights->list.items[i]->value;
+        value->data = values;
+        values += round_up(value->rows * value->cols, 16);
+    }
 }
 
 typedef struct {
-    Pieces pieces;
+    const Weights *weights;
     uint64_t seed;
-    int lanes;
+    bool only_optional;
 } Initialisation;
+
+static void draw(float *values, int64_t count, const WeightSpec *spec, Random random) {
+    for (int64_t i = 0; i < count; i++)
+        values[i] = (float)(spec->offset + (spec->deviation ? spec->deviation * random_normal(&random) : 0) +
+                            (spec->span ? spec->span * random_uniform(&random) : 0));
+}
 
 static void initialise(const Worker *worker, void *context) {
     enum { SPAN = 4096 };
     const Initialisation *job = context;
-    for (const Piece *piece = job->pieces.items; piece < job->pieces.items + job->pieces.count; piece++) {
-        const WeightSpec *spec = piece->spec;
-        float *values = (float *)piece->tensor.data;
-        int64_t count = shape_count(piece->tensor.shape);
-        for (int64_t span = worker->lane; span * SPAN < count; span += job->lanes) {
-            Random random = random_at(random_named(job->seed, piece->tensor.name), span);
-            for (int64_t i = span * SPAN; i < min64(count, (span + 1) * SPAN); i++)
-                values[i] =
-                    (float)(spec->offset + (spec->deviation ? spec->deviation * random_normal(&random) : 0) +
-                            (spec->span ? spec->span * random_uniform(&random) : 0));
+    for (int64_t i = 0; i < job->weights->list.count; i++) {
+        const Weight *weight = job->weights->list.items[i];
+        if (job->only_optional && !weight->spec.optional) continue;
+        float *values = weight->value.data;
+        EACH_PART (part, weight) {
+            int64_t count = part->rows * weight->spec.cols;
+            Random stream = random_named(job->seed, part->name);
+            for (int64_t span = worker->lane; span * SPAN < count; span += job->weights->backend->threads)
+                draw(values + span * SPAN, min64(SPAN, count - span * SPAN), &weight->spec,
+                     random_at(stream, span));
+            values += count;
         }
     }
 }
 
 void weights_initialise(Weights *weights, uint64_t seed) {
-    SCOPED_ARENA(scratch);
-    allocate(weights);
-    int lanes = weights->backend->threads;
-    backend_run(weights->backend, lanes, initialise,
-                &(Initialisation){list_pieces(weights, &scratch), seed, lanes});
+    weights_allocate(weights);
+    backend_run(weights->backend, weights->backend->threads, initialise,
+                &(Initialisation){weights, seed, false});
 }
 
-bool weights_load(Weights *weights, const Safetensors *files, bool adapting, Error *error) {
-    SCOPED_ARENA(scratch);
-    allocate(weights);
-    Pieces pieces = list_pieces(weights, &scratch);
-    for (const Piece *piece = pieces.items; piece < pieces.items + pieces.count; piece++) {
-        const StoredTensor *stored = safetensors_find(files, piece->tensor.name);
-        if (!stored && adapting && piece->spec->optional) continue;
-        if (!stored)
-            return FAIL(error, "%s lacks the tensor %s, which config.json calls for",
-                        files->tensors.count ? files->tensors.items[0].path : "the file of weights",
-                        piece->tensor.name);
-        if (!safetensors_floats((float *)piece->tensor.data, stored, piece->tensor.shape, error))
-            return false;
-    }
-    return true;
-}
-
-bool weights_save(const Weights *weights, const char *path, StoredType type, const json_t *metadata,
-                  Error *error) {
-    SCOPED_ARENA(scratch);
-    Pieces pieces = list_pieces(weights, &scratch);
-    StoredTensor *tensors = NEW(&scratch, StoredTensor, pieces.count);
-    for (int64_t i = 0; i < pieces.count; i++) {
-        tensors[i] = pieces.items[i].tensor;
-        tensors[i].type = type;
-    }
-    return safetensors_write(path, tensors, pieces.count, metadata, error);
+void weights_initialise_optional(Weights *weights, uint64_t seed) {
+    weights_allocate(weights);
+    backend_run(weights->backend, weights->backend->threads, initialise,
+                &(Initialisation){weights, seed, true});
 }
 
 typedef struct {

@@ -34,22 +34,32 @@ typedef struct {
     Role role;
     float offset, deviation, span; // starts at offset + N(0, deviation^2) + U(0, span)
     bool optional;                 // a model that is being adapted may lack it
+    bool frozen;           // has no gradient, and so no work in the backward pass and no optimiser state
+    bool adapter;          // a model's file holds it merged into the weight it adapts
+    bool transposed;       // in files
+    const char *file_name; // if not NULL, files hold all the parts as this one tensor
 } WeightSpec;
 
-typedef struct {
+typedef struct Weight Weight;
+struct Weight {
     WeightSpec spec;
     Matrix value;
     Packed packed;
     bool wants_transposed, wants_plain; // packed copies
     int64_t offset;                     // in a block of gradients
-} Weight;
+    const Weight *down,
+        *up; // LoRA: each part acts as itself + LORA_SCALE up down; [parts x rank, cols], [rows, rank]
+};
+
+#define LORA_SCALE 2.0f // alpha / rank
 
 typedef struct {
     Arena *arena;
     Backend *backend;
     LIST(Weight *) list;
-    json_t *places;          // first name to index
-    int64_t count, capacity; // values in all; floats in a block of gradients
+    json_t *places;   // first name to index
+    int64_t count;    // values in all
+    int64_t capacity; // floats in a block of gradients
 } Weights;
 
 #define EACH_PART(part, weight)                                                                              \
@@ -64,8 +74,11 @@ Weight *weights_declare(Weights *weights, const WeightSpec *spec);
 // With the packed copies that graphs have asked for.
 double weights_bytes(const Weights *weights);
 
+void weights_allocate(Weights *weights); // unless they have memory already
+
 // A starting value depends only on the seed and the name.
 void weights_initialise(Weights *weights, uint64_t seed);
+void weights_initialise_optional(Weights *weights, uint64_t seed); // before loading the others
 
 // With `adapting`, optional weights that the files lack keep their values.
 bool weights_load(Weights *weights, const Safetensors *files, bool adapting, Error *error);

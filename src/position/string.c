@@ -14,6 +14,7 @@ static void change_basis(Stack *s, Linear *qkv) {
     Tensor *upper = layer_weight(s, "basis", heads, d * (d - 1) / 2, (WeightSpec){0});
     Tensor *turns = nn_cayley(s->graph, map_values(s, upper, heads * d, d, terms));
     qkv->weight = nn_turn_heads(s->graph, qkv->weight, turns, s->config->heads);
+    if (qkv->up) qkv->up = nn_turn_heads(s->graph, qkv->up, turns, s->config->heads);
     if (qkv->bias) qkv->bias = nn_turn_heads(s->graph, qkv->bias, turns, s->config->heads);
 }
 

@@ -5,7 +5,7 @@
 #include <math.h>
 
 static bool uses_muon(const Optimizer *o, const Weight *weight) {
-    return o->config.kind == OPTIMIZER_MUON && weight->spec.role == ROLE_HIDDEN;
+    return o->config.kind == OPTIMIZER_MUON && weight->spec.role == ROLE_HIDDEN && !weight->spec.frozen;
 }
 
 // Each lane works on its own matrices, in its own cache. The next one goes to the lane with the least work.
@@ -39,7 +39,10 @@ double optimizer_bytes(const Optimizer *o) {
     double bytes = (double)o->lanes * (double)lane_bytes(o);
     for (int64_t i = 0; i < o->weights->list.count; i++) {
         const Weight *weight = o->weights->list.items[i];
-        bytes += (uses_muon(o, weight) ? 4 : 8) * (double)weight->value.rows * (double)weight->value.cols;
+        bytes += (weight->spec.frozen    ? 0
+                  : uses_muon(o, weight) ? 4
+                                         : 8) *
+                 (double)weight->value.rows * (double)weight->value.cols;
     }
     return bytes;
 }
@@ -121,7 +124,8 @@ static void adamw(const Worker *w, void *context) {
     const Job *job = context;
     const Weights *weights = job->optimizer->weights;
     for (int64_t i = 0; i < weights->list.count; i++) {
-        if (uses_muon(job->optimizer, weights->list.items[i])) continue;
+        if (weights->list.items[i]->spec.frozen || uses_muon(job->optimizer, weights->list.items[i]))
+            continue;
         Update update = update_of(job, weights->list.items[i]);
         w->kernels->update(w->team, &update);
     }
@@ -141,6 +145,9 @@ static Tensors list_state(const Optimizer *o, Arena *arena) {
         const Weight *weight = o->weights->list.items[i];
         Shape shape = {2, {weight->value.rows, weight->value.cols}};
         const char *name = weight->spec.parts[0].name;
+        if (weight->up || weight->spec.adapter) // the model's file has only their sum
+            PUSH(arena, state, (StoredTensor){name, STORED_F32, shape, .data = weight->value.data});
+        if (weight->spec.frozen) continue;
         PUSH(arena, state,
              (StoredTensor){arena_format(arena, "mean.%s", name), STORED_F32, shape,
                             .data = o->means + weight->offset});
@@ -166,5 +173,6 @@ bool optimizer_load(Optimizer *o, const Safetensors *file, Error *error) {
         if (!stored) return FAIL(error, "the optimiser's state lacks %s", t->name);
         if (!safetensors_floats((float *)t->data, stored, t->shape, error)) return false;
     }
+    weights_pack(o->weights, true);
     return true;
 }

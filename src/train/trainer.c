@@ -21,6 +21,7 @@ Trainer *trainer_plan(Arena *arena, Model *model, const Source *source, const Re
     Capacity capacity = source->capacity;
     capacity.sequences = recipe->batch_size;
     capacity.training = true;
+    capacity.recompute = recipe->recompute;
     t->session.graph = model_plan(model, arena, capacity, optimizer_bytes(&t->optimizer), error);
     return t->session.graph ? t : NULL;
 }

@@ -10,8 +10,9 @@
 #define VIT_NAMES                                                                                            \
     "vit.encoder.layer", "vit.embeddings.patch_positions", "layernorm_before", "attention.attention.query",  \
         "attention.attention.key", "attention.attention.value", "attention.output.dense", "layernorm_after"
-const BlockNames VIT_BLOCK = {VIT_NAMES, NULL, "intermediate.dense", "output.dense"};
-const BlockNames GATED_VIT_BLOCK = {VIT_NAMES, "intermediate.gate", "intermediate.dense", "output.dense"};
+const BlockNames VIT_BLOCK = {VIT_NAMES, NULL, "intermediate.dense", .down = "output.dense"};
+const BlockNames GATED_VIT_BLOCK = {VIT_NAMES, "intermediate.gate", "intermediate.dense",
+                                    .down = "output.dense"};
 
 void vit_choose_block(StackConfig *stack, bool gated) {
     stack->names = gated ? &GATED_VIT_BLOCK : &VIT_BLOCK;
