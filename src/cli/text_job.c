@@ -1,7 +1,9 @@
-// Training on text or on addition: the tokenizer, the corpus and its split, and the language model.
-#include "cli/job.h"
+// Training on text: the tokenizer, the corpus and its split, and the language model.
+#include "cli/text_job.h"
+
 #include "cli/terminal.h"
 #include "llm/sources.h"
+#include "train/run.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -13,15 +15,6 @@ static const char *const PRESETS[] = {
     [PRESET_SMALL] = "--dim 384 --layers 6 --heads 6 --ffn 1024 --vocab-size 4096",
     [PRESET_PAPER] = "--dim 768 --layers 12 --heads 12 --ffn 3072 --vocab-size 32000 --seq-len 1024",
 };
-
-typedef struct {
-    Job job;
-    LlmFolder folder; // if the weights come from one
-    const Tokenizer *tokenizer;
-    int64_t vocab_size;
-    int32_t separator;
-    const Source *train, *validation;
-} TextJob;
 
 static bool create(Setup *setup, const Job *job, Arena *arena, Error *error) {
     const TextJob *t = (const TextJob *)job;
@@ -40,6 +33,7 @@ static bool create(Setup *setup, const Job *job, Arena *arena, Error *error) {
         config.position.scaling.original_length = config.length;
     config.length = max64(config.length, s->seq_len);
     config.max_digits = max64(config.max_digits, s->max_digits);
+    config.task = t->task;
     config.stack.dropout = s->stack.dropout;
     config.stack.tuning = s->tuning;
     s->stack.dim = config.stack.dim;
@@ -53,34 +47,6 @@ static bool load(Model *model, const Job *job, Error *error) {
 }
 static bool describe(const Model *model, const char *folder, Error *error) {
     return llm_describe((const Llm *)model, folder, error);
-}
-
-static bool open_addition(TextJob *t, Error *error) {
-    Command *command = t->job.command;
-    Settings *s = command->settings;
-    if (!refuse_options(command,
-                        "data val-data val-fraction train-fraction tokenizer vocab-size seq-len "
-                        "mask-documents raw-tokens",
-                        "to --task addition", error))
-        return false;
-    if (!s->max_digits) s->max_digits = 5;
-    if (!s->recipe.steps && !s->max_time) s->recipe.steps = 300 * max64(2, s->max_digits);
-    if (!s->stack.dim && !t->job.weights_from) s->stack.dim = round_up(128, 2 * max64(1, s->stack.heads));
-    const Tokenizer *alphabet = tokenizer_arithmetic(command->arena);
-    if (t->job.weights_from && (!t->tokenizer || tokenizer_hash(t->tokenizer) != tokenizer_hash(alphabet)))
-        return FAIL(error, "%s does not have the arithmetic alphabet, so it cannot learn addition",
-                    t->job.weights_from);
-    t->tokenizer = alphabet;
-    t->vocab_size = alphabet->vocab_size;
-    t->job.batch_size = 128;
-    s->seq_len = addition_length(s->max_digits);
-    Additions additions = {{1, 1}, {s->max_digits, s->max_digits}, random_named(s->recipe.seed, "training")};
-    t->train = addition_source(command->arena, &additions);
-    additions.key = random_named(0, "validation");
-    Source *validation = addition_source(command->arena, &additions);
-    validation->examples = 2048;
-    t->validation = validation;
-    return true;
 }
 
 static bool find_tokenizer(TextJob *t, const CorpusSource *source, Error *error) {
@@ -104,7 +70,7 @@ static bool open_text(TextJob *t, Error *error) {
     Settings *s = command->settings;
     if (!s->data.count) return FAIL_USAGE(error, "give --data PATH or --task addition");
     CorpusSource source = {s->data, .raw_tokens = s->raw_tokens, .threads = command->backend->threads};
-    if (!refuse_options(command, "max-digits", "without --task addition", error) ||
+    if (!refuse_options(command, "max-digits probe-items output-tokens", "to plain text", error) ||
         !find_tokenizer(t, &source, error))
         return false;
     source.tokenizer = t->tokenizer;
@@ -155,21 +121,6 @@ static bool open_text(TextJob *t, Error *error) {
     return true;
 }
 
-static bool open_noise(TextJob *t) {
-    Arena *arena = t->job.command->arena;
-    const Settings *s = t->job.command->settings;
-    int64_t count = max64(1 << 20, 2 * s->seq_len);
-    uint32_t *tokens = NEW(arena, uint32_t, count);
-    Random random = random_named(0, "noise");
-    for (int64_t i = 0; i < count; i++) tokens[i] = (uint32_t)random_below(&random, s->vocab_size);
-    Corpus *corpus = NEW(arena, Corpus, 1);
-    corpus->count = count;
-    PUSH(arena, corpus->pieces, (CorpusPiece){(const uint8_t *)tokens, 0, count, .width = 4});
-    t->vocab_size = s->vocab_size;
-    t->train = windows_source(arena, &(Windows){corpus, 0, count, s->seq_len, .shuffled = true});
-    return true;
-}
-
 Job *text_job(Job base, bool synthetic, Error *error) {
     Command *command = base.command;
     TextJob *t = NEW(command->arena, TextJob, 1);
@@ -186,9 +137,16 @@ Job *text_job(Job base, bool synthetic, Error *error) {
         return NULL;
     t->tokenizer = t->folder.tokenizer;
     options_preset(command->options, PRESETS[command->settings->preset]);
-    return (synthetic                 ? open_noise(t)
-            : command->settings->task ? open_addition(t, error)
-                                      : open_text(t, error))
-               ? &t->job
-               : NULL;
+    Task task = command->settings->task;
+    bool opened = synthetic               ? open_noise(t)
+                  : task == TASK_ADDITION ? open_addition(t, error)
+                  : task                  ? open_probe(t, error)
+                                          : open_text(t, error);
+    return opened ? &t->job : NULL;
+}
+
+int64_t trained_option(const Command *command, const char *name) {
+    const char *folder = command->settings->model;
+    const json_t *record = run_was_started(folder) ? run_record(command->arena, folder, &(Error){0}) : NULL;
+    return clamp64(json_integer_value(json_member(json_member(record, "options"), name)), 0, MAX_LENGTH);
 }

@@ -7,6 +7,13 @@
 // Adds `count` tokens as one causal sequence, of which those from `first_target` on are predicted.
 int64_t batch_add_tokens(Batch *batch, const int32_t *tokens, int64_t count, int64_t first_target);
 
+// continuation.c
+
+// Appends the ids of text that follows other text, from a space or a punctuation mark on.
+bool encode_continuation(const Tokenizer *tokenizer, Ids *ids, Arena *arena, const char *text, int64_t size,
+                         Error *error);
+void ids_append(Ids *ids, Arena *arena, const int32_t *tokens, int64_t count);
+
 // windows.c
 
 // Windows of `length` inputs over tokens start..end-1 of a corpus.
