@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { DEFAULT_SECONDS = 300, FEWEST_STEPS = 100 };
+enum { DEFAULT_SECONDS = 300, FEWEST_STEPS = 100, SMALL_BATCH = 4096 /* tokens */ };
 
 bool refuse_options(const Command *command, const char *names, const char *where, Error *error) {
     if (command->settings->resume) return true; // a saved run has them all
@@ -28,19 +28,25 @@ void override_positions(PositionConfig *config, const Command *command) {
     TAKE(name), TAKE(base), TAKE(coordinates), TAKE(block), TAKE(places), TAKE(tape), TAKE(tape_inner);
 }
 
-Trainer *job_trainer(Setup *setup, const Job *job, Arena *arena, bool start, Error *error) {
-    Settings *s = job->command->settings;
-    if (!job->create(setup, job, arena, error)) return NULL;
-    Recipe *recipe = &s->recipe;
-    // Muon's own products cost as much as those of about 6 tokens for each unit of width.
-    int64_t width = s->stack.dim, tokens = width <= 192 ? 4096 : round_up(width * width / 16, 4096);
+// Muon's cost for a step grows faster with the width than a token's does, so wider models take more tokens.
+static void fill_recipe(Recipe *recipe, const Job *job, int64_t length) {
+    const Settings *s = job->command->settings;
+    int64_t width = s->stack.dim,
+            tokens = min64(round_up(width * width / 16, SMALL_BATCH), s->init ? 8192 : 65536);
     if (!recipe->batch_size)
-        recipe->batch_size = job->batch_size ? job->batch_size
-                                             : max64(1, min64(tokens, 65536) / setup->train->capacity.length);
-    if (!recipe->rate)
-        recipe->rate = s->init ? (s->tuning.kind == TUNE_ALL ? 1e-4 : 5e-4)
-                               : (recipe->optimizer.kind == OPTIMIZER_MUON ? 5e-3 : 2e-3) *
-                                     sqrt(128 / (double)max64(width, 128));
+        recipe->batch_size = job->batch_size ? job->batch_size : max64(1, tokens / length);
+    if (recipe->rate) return;
+    if (s->init)
+        recipe->rate = s->tuning.kind == TUNE_ALL ? 1e-4 : 5e-4;
+    else
+        recipe->rate =
+            (recipe->optimizer.kind == OPTIMIZER_MUON ? 5e-3 : 2e-3) * sqrt(128 / (double)max64(width, 128));
+}
+
+Trainer *job_trainer(Setup *setup, const Job *job, Arena *arena, bool start, Error *error) {
+    Recipe *recipe = &job->command->settings->recipe;
+    if (!job->create(setup, job, arena, error)) return NULL;
+    fill_recipe(recipe, job, setup->train->capacity.length);
     Trainer *trainer = trainer_plan(arena, setup->model, setup->train, recipe, error);
     if (!trainer || !start) return trainer;
     (job->weights_from ? weights_initialise_optional : weights_initialise)(&setup->model->weights,
@@ -62,6 +68,35 @@ static void fill_shape(StackConfig *stack) {
         stack->heads -= group;
 }
 
+bool check_model_options(const Settings *s, Error *error) {
+    StackConfig stack = s->stack;
+    PositionConfig position = s->position;
+    Positions positions;
+    stack.names = &LLAMA_BLOCK;
+    if (!stack.dim) stack.dim = 64 * max64(1, max64(stack.heads, stack.kv_heads));
+    fill_shape(&stack);
+    if (!position.name) position.name = "rope";
+    Grid grid = {s->family == FAMILY_VIT ? 2 : 1, .trained = {max64(1, s->seq_len)}};
+    if (stack_check(&stack, error) && positions_open(&positions, &position, grid, &stack, error)) return true;
+    error->usage = true;
+    return false;
+}
+
+// A large batch is timed on a part of it.
+double estimate_step(Trainer *trainer, double seconds, Error *error) {
+    const Graph *graph = trainer->session.graph;
+    int64_t batch = trainer->recipe.batch_size, rows = graph->lanes * graph->slice_rows;
+    double work = (double)trainer->model->weights.count * (double)graph->capacity.length; // of one sequence
+    int64_t part =
+        min64(batch, round_up((int64_t)(2e10 / work) + 1, max64(1, rows / graph->capacity.length)));
+    trainer->recipe.batch_size = part;
+    trainer->recipe.rate = 1e-6;
+    double step = trainer_time(trainer, 1, seconds, error),
+           update = fmin(step, trainer->update_seconds / (double)max64(1, trainer->step - 1));
+    trainer->recipe.batch_size = batch;
+    return (step - update) * (double)batch / (double)part + update;
+}
+
 // What the current settings would achieve.
 typedef struct {
     int64_t steps;
@@ -79,8 +114,7 @@ static bool try_settings(Trial *trial, const Job *job, double deadline, Error *e
            examples = setup.train->examples ? (double)setup.train->examples : INFINITY,
            steps = (double)s->recipe.steps;
     if (deadline > 0) {
-        trainer->recipe.rate = 1e-6;
-        double step = trainer_time(trainer, 1, fmin(2, (deadline - seconds_now()) / 100), error);
+        double step = estimate_step(trainer, fmin(2, (deadline - seconds_now()) / 100), error);
         if (!step) return false;
         // Validation costs a third of training, an example; 4% is kept for it along the way, and for noise.
         steps = 0.96 * (deadline - seconds_now()) / step;
@@ -111,6 +145,13 @@ bool job_choose_sizes(const Job *job, Error *error) {
         Trial trial;
         if (!try_settings(&trial, job, deadline, error)) return false;
         s->recipe.steps = trial.steps;
+        if (deadline > 0 && !open.recipe.batch_size && !job->batch_size &&
+            trial.steps < FEWEST_STEPS) { // more, smaller steps
+            int64_t batch = s->recipe.batch_size, least = min64(batch, ceil_div(SMALL_BATCH, s->seq_len));
+            s->recipe.batch_size = max64(least, batch * trial.steps / FEWEST_STEPS);
+            if (s->recipe.batch_size < batch && !try_settings(&trial, job, deadline, error)) return false;
+            s->recipe.steps = trial.steps;
+        }
         if (sized || rung + 1 == COUNT(WIDTHS)) return true;
         StackConfig next = {WIDTHS[rung + 1], .layers = open.stack.layers};
         fill_shape(&next);

@@ -39,6 +39,12 @@ bool refuse_options(const Command *command, const char *names, const char *where
 // Takes the encoding's options that were given; a model that is adapted keeps its others.
 void override_positions(PositionConfig *config, const Command *command);
 
+// Finds what is wrong with a new model's options before any data is read.
+bool check_model_options(const Settings *settings, Error *error);
+
+// The seconds that a step takes, measured for about that long; 0 on failure. Spoils the trainer's weights.
+double estimate_step(Trainer *trainer, double seconds, Error *error);
+
 // Fills in the sizes, the rate and the steps. Measures the speed if a time budget calls for it.
 bool job_choose_sizes(const Job *job, Error *error);
 

@@ -52,10 +52,10 @@ static void report(void *context, const Trainer *t, const json_t *validation) {
 
 static bool dry_run(const Command *command, Trainer *t, Error *error) {
     Arena *arena = command->arena;
-    t->recipe.rate = 1e-6;
-    double step = trainer_time(t, 1, 0.3, error), seconds = step * (double)t->recipe.steps,
-           speed = (double)t->session.batch->rows / step;
+    double step = estimate_step(t, 0.3, error), seconds = step * (double)t->recipe.steps;
     if (!step) return false;
+    const Batch *batch = t->session.batch;
+    double speed = (double)batch->rows / (double)batch->sequences * (double)t->recipe.batch_size / step;
     printf("parameters     %" PRId64 "\nmemory         %s\nsteps          %" PRId64
            "\nexpected time  %s, at %s tokens/s\n",
            t->model->weights.count, bytes_text(arena, trainer_bytes(t)), t->recipe.steps,
@@ -113,6 +113,7 @@ static Job *open_job(Command *command, Error *error) {
             return NULL;
         if (json_member(config, "image_size")) s->family = FAMILY_VIT;
     }
+    if (!s->init && !s->resume && !check_model_options(s, error)) return NULL;
     if (s->tuning.kind != TUNE_ALL && !s->init)
         return error_set(error, true, "--tune needs a model to adapt; give --init MODEL"), NULL;
     return (s->family == FAMILY_VIT ? image_job : text_job)(base, false, error);
