@@ -2,6 +2,7 @@
 #include "cli/settings.h"
 #include "cli/terminal.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 // Prints text as it becomes whole. Decoding starts a few tokens back, since a token's text can depend on
@@ -23,6 +24,8 @@ static void emit(void *context, const Ids *ids) {
     if (last.size && last.data[0] < 0x80) stream->start = ids->count - 1, stream->printed = last.size;
 }
 
+static double speed(Pace pace) { return pace.tokens ? (double)pace.tokens / pace.seconds : 0; }
+
 bool command_generate(Command *command, Error *error) {
     Settings *s = command->settings;
     Arena *arena = command->arena;
@@ -41,11 +44,17 @@ bool command_generate(Command *command, Error *error) {
     Stream stream = {llm->tokenizer, 0, prompt_bytes};
     sampling.emit = s->json ? NULL : emit;
     sampling.context = &stream;
+    Paces paces = {0};
+    sampling.paces = &paces;
     if (!llm_generate(&ids, 1, arena, llm, &sampling, error)) return false;
-    if (!s->json) return putchar('\n'), true;
+    if (!s->json) putchar('\n'), fflush(stdout);
+    note("prefill: %" PRId64 " tokens, %.0f a second; decoding: %" PRId64 " tokens, %.1f a second",
+         paces.prefill.tokens, speed(paces.prefill), paces.decoding.tokens, speed(paces.decoding));
+    if (!s->json) return true;
     Bytes text = tokenizer_decode(llm->tokenizer, arena, ids.items, ids.count);
-    print_json(json_pack("{ss% so sI}", "text", text.data + prompt_bytes, (size_t)(text.size - prompt_bytes),
-                         "ids", ids_json(ids.items + prompt, ids.count - prompt), "prompt_tokens",
-                         (json_int_t)prompt));
+    print_json(json_pack(
+        "{ss% so sI sf sf}", "text", text.data + prompt_bytes, (size_t)(text.size - prompt_bytes), "ids",
+        ids_json(ids.items + prompt, ids.count - prompt), "prompt_tokens", (json_int_t)prompt,
+        "prefill_tokens_per_s", speed(paces.prefill), "decoding_tokens_per_s", speed(paces.decoding)));
     return true;
 }

@@ -271,6 +271,7 @@ typedef struct Backend Backend;
 struct Backend {
     const Kernels *kernels;
     int threads;
+    Type cache; // of keys and values kept for decoding: bf16, unless fp32 was asked for
     void (*run)(Backend *, int lanes, void (*work)(const Worker *, void *context), void *context);
 };
 

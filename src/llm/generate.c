@@ -1,47 +1,74 @@
-// Reads the prompt a chunk at a time, then samples a token at a time.
+// Reads prompts a chunk at a time, then samples a token at a time, for prompts of similar length together.
 #include "llm/generate.h"
+
+#include "base/machine.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { CHUNK = 1024 };
+enum { MOST_PROMPTS = 64, MOST_SPREAD = 4096 }; // in a batch; between their lengths
 
 typedef struct {
     float odds;
     int32_t token;
 } Candidate;
 
-static int likelier_first(const void *a, const void *b) {
-    const Candidate *x = a, *y = b;
-    return x->odds != y->odds ? (x->odds < y->odds ? 1 : -1) : x->token - y->token;
+static bool likelier(Candidate a, Candidate b) {
+    return a.odds != b.odds ? a.odds > b.odds : a.token < b.token;
+}
+
+static void sift_down(Candidate *heap, int64_t count, int64_t at) {
+    const Candidate moved = heap[at];
+    for (int64_t child; (child = 2 * at + 1) < count; at = child) {
+        child += child + 1 < count && likelier(heap[child + 1], heap[child]);
+        if (!likelier(heap[child], moved)) break;
+        heap[at] = heap[child];
+    }
+    heap[at] = moved;
+}
+
+// Moves the likeliest to the end, until they are `most` or their odds reach `enough`. Returns where they
+// begin.
+static int64_t select_likeliest(Candidate *all, int64_t count, int64_t most, double enough) {
+    for (int64_t at = count / 2 - 1; at >= 0; at--) sift_down(all, count, at);
+    do {
+        const Candidate best = all[0];
+        all[0] = all[--count];
+        sift_down(all, count, 0);
+        all[count] = best;
+        enough -= best.odds;
+    } while (count && --most && enough > 0);
+    return count;
+}
+
+static double total_odds(const Candidate *first, const Candidate *end) {
+    double total = 0;
+    while (first < end) total += first++->odds;
+    return total;
 }
 
 // Temperature, then top-k, then top-p of what remains, as transformers applies them.
 int32_t sample_token(const float *logits, int64_t count, const Sampling *s, Random random) {
     int32_t best = 0;
+    float top = logits[0];
     for (int32_t i = 0; i < count; i++) {
         if (!isfinite(logits[i])) return -1;
-        if (logits[i] > logits[best]) best = i;
+        if (logits[i] > top) top = logits[best = i];
     }
     if (s->temperature == 0) return best;
     SCOPED_ARENA(scratch);
-    Candidate *candidates = NEW(&scratch, Candidate, count);
-    int64_t kept = 0;
-    for (int32_t i = 0; i < count; i++) { // what is dropped here has less than 1e-6 of the chance in all
-        float odds = expf((float)((logits[i] - logits[best]) / s->temperature));
-        if (odds * (float)count > 1e-6f) candidates[kept++] = (Candidate){odds, i};
-    }
-    if (s->top_k || s->top_p < 1) qsort(candidates, kept, sizeof *candidates, likelier_first);
-    if (s->top_k) kept = min64(kept, s->top_k);
-    double total = 0, nucleus = candidates[0].odds;
-    for (int64_t i = 0; i < kept; i++) total += candidates[i].odds;
-    int64_t size = 1;
-    while (size < kept && nucleus < s->top_p * total) nucleus += candidates[size++].odds;
-    double draw = random_uniform(&random) * nucleus;
-    for (int64_t i = 0; i < size - 1; i++)
-        if ((draw -= candidates[i].odds) < 0) return candidates[i].token;
-    return candidates[size - 1].token;
+    Candidate *first = NEW(&scratch, Candidate, count), *end = first;
+    const double least =
+        s->temperature * log(1e-6 / (double)count); // all below have under 1e-6 of the chance
+    for (int32_t i = 0; i < count; i++)
+        if (logits[i] - top >= least)
+            *end++ = (Candidate){expf((float)((logits[i] - top) / s->temperature)), i};
+    if (s->top_k) first += select_likeliest(first, end - first, s->top_k, INFINITY);
+    if (s->top_p < 1) first += select_likeliest(first, end - first, count, s->top_p * total_odds(first, end));
+    double draw = random_uniform(&random) * total_odds(first, end);
+    while (--end > first && (draw -= end->odds) >= 0) continue;
+    return end->token;
 }
 
 static bool is_end(const LlmConfig *config, int32_t token) {
@@ -50,39 +77,116 @@ static bool is_end(const LlmConfig *config, int32_t token) {
     return false;
 }
 
-static bool generate_one(Ids *ids, Arena *arena, Llm *llm, const Sampling *sampling, Error *error) {
-    if (!ids->count) return FAIL_USAGE(error, "this model has no token to start from; give a --prompt");
-    if (!sampling->max_tokens) return true;
-    SCOPED_ARENA(scratch);
-    int64_t end = ids->count + sampling->max_tokens, length = end - 1, vocab = llm->config.vocab_size;
-    Capacity capacity = {1, min64(CHUNK, ids->count), .targets = 1, .cache_rows = length, .logits = vocab};
+typedef struct {
+    Ids *ids;
+    int64_t length; // of the prompt
+    int64_t cached;
+    bool done;
+} Request;
+
+// Requests that share a session, the longest first. Each has batch->length rows of the cache.
+typedef struct {
+    Llm *llm;
+    const Sampling *sampling;
+    Arena *arena; // of the ids
+    Request *requests;
+    int64_t count;
     Session session;
-    if (!positions_check_length(&llm->positions, length, error) ||
-        !model_start(&session, &llm->model, &scratch, capacity, error))
-        return false;
-    Batch *batch = session.batch;
-    batch->length = length;
-    for (int64_t cached = 0; ids->count < end;) {
-        int64_t rows = min64(capacity.length, ids->count - cached);
-        batch_clear(batch);
-        batch_add_sequence(batch, (Sequence){rows, cached, .causal = true});
-        memcpy(batch->token, ids->items + cached, rows * sizeof(int32_t));
-        if ((cached += rows) == ids->count) batch_add_target(batch, rows - 1, 0);
-        graph_run(session.graph, batch);
-        if (!batch->targets) continue;
-        int32_t token = sample_token(batch->logits, vocab, sampling,
-                                     random_at(random_named(sampling->seed, "sampling"), ids->count));
-        if (token < 0) return FAIL(error, "the model's logits are not finite; its weights are damaged");
-        if (is_end(&llm->config, token)) break;
-        PUSH(arena, *ids, token);
-        if (sampling->emit) sampling->emit(sampling->context, ids);
+} Group;
+
+static int longer_first(const void *a, const void *b) {
+    const Request *x = a, *y = b;
+    int64_t order = x->length != y->length ? y->length - x->length : x->ids - y->ids;
+    return (order > 0) - (order < 0);
+}
+
+// Takes as many of the waiting requests as can share a batch and fit in a quarter of the memory.
+static bool open_group(Group *g, Arena *arena, int64_t waiting, Error *error) {
+    Llm *llm = g->llm;
+    const int64_t longest = g->requests->length, length = longest + g->sampling->max_tokens - 1,
+                  spread = positions_depend_on_length(&llm->positions) ? 0 : min64(MOST_SPREAD, longest);
+    if (!positions_check_length(&llm->positions, length, error)) return false;
+    for (g->count = 1;
+         g->count < min64(waiting, MOST_PROMPTS) && longest - g->requests[g->count].length <= spread;)
+        g->count++;
+    Capacity c = {.length = min64(PREFILL_CHUNK, longest),
+                  .positions = spread + 1,
+                  .targets = 1,
+                  .logits = llm->config.vocab_size};
+    for (;; g->count = ceil_div(g->count, 2)) {
+        SCOPED_ARENA(trial);
+        c.sequences = g->count, c.cache_rows = g->count * length;
+        if (g->count == 1) break;
+        const Graph *graph = model_plan(&llm->model, &trial, c, 0, error);
+        if (graph && graph_bytes(graph) <= (double)usable_memory() / 4) break;
     }
+    if (!model_start(&g->session, &llm->model, arena, c, error)) return false;
+    g->session.batch->length = length; // so a scaling stays the same from the first token to the last
+    return true;
+}
+
+// Runs the next chunk of each prompt, or else the last token of each text, and extends those that it has
+// read.
+static bool advance(Group *g, bool prefill, Error *error) {
+    const Sampling *s = g->sampling;
+    const int64_t vocab = g->llm->config.vocab_size;
+    Batch *batch = g->session.batch;
+    Request *read[MOST_PROMPTS];
+    int64_t count = 0;
+    batch_clear(batch);
+    for (Request *r = g->requests; r < g->requests + g->count; r++) {
+        int64_t rows = min64(PREFILL_CHUNK, (prefill ? r->length : r->ids->count) - r->cached);
+        if (r->done || !rows) continue;
+        int64_t row = batch_add_sequence(
+            batch, (Sequence){rows, r->cached, (r - g->requests) * batch->length, .causal = true});
+        memcpy(batch->token + row, r->ids->items + r->cached, rows * sizeof(int32_t));
+        if ((r->cached += rows) < r->ids->count) continue;
+        read[count++] = r;
+        batch_add_target(batch, row + rows - 1, 0);
+    }
+    graph_run(g->session.graph, batch);
+    for (int64_t i = 0; i < count; i++) {
+        Request *r = read[i];
+        int32_t token = sample_token(batch->logits + i * vocab, vocab, s,
+                                     random_at(random_named(s->seed, "sampling"), r->ids->count));
+        if (token < 0) return FAIL(error, "the model's logits are not finite; its weights are damaged");
+        if ((r->done = is_end(&g->llm->config, token))) continue;
+        PUSH(g->arena, *r->ids, token);
+        r->done = r->ids->count - r->length == s->max_tokens;
+        if (s->emit) s->emit(s->context, r->ids);
+    }
+    return true;
+}
+
+static bool run_phase(Group *g, bool prefill, Pace *pace, Error *error) {
+    const double start = seconds_now();
+    do {
+        if (!advance(g, prefill, error)) return false;
+        pace->tokens += g->session.batch->rows;
+    } while (g->session.batch->rows);
+    pace->seconds += seconds_now() - start;
     return true;
 }
 
 bool llm_generate(Ids *prompts, int64_t count, Arena *arena, Llm *llm, const Sampling *sampling,
                   Error *error) {
-    for (int64_t i = 0; i < count; i++)
-        if (!generate_one(prompts + i, arena, llm, sampling, error)) return false;
+    SCOPED_ARENA(scratch);
+    Request *requests = NEW(&scratch, Request, count);
+    for (int64_t i = 0; i < count; i++) {
+        if (!prompts[i].count)
+            return FAIL_USAGE(error, "this model has no token to start from; give a --prompt");
+        requests[i] = (Request){prompts + i, .length = prompts[i].count};
+    }
+    qsort(requests, count, sizeof *requests, longer_first);
+    Paces unwanted = {0}, *paces = sampling->paces ? sampling->paces : &unwanted;
+    for (int64_t first = 0; first < count && sampling->max_tokens;) {
+        SCOPED_ARENA(memory);
+        Group group = {llm, sampling, arena, .requests = requests + first};
+        if (!open_group(&group, &memory, count - first, error) ||
+            !run_phase(&group, true, &paces->prefill, error) ||
+            !run_phase(&group, false, &paces->decoding, error))
+            return false;
+        first += group.count;
+    }
     return true;
 }

@@ -3,14 +3,27 @@
 
 #include "llm/llm.h"
 
+enum { PREFILL_CHUNK = 1024 }; // tokens of one sequence that are added to the cache at a time
+
+// Of reading prompts, which yields each one's first new token, and of decoding the others.
+typedef struct {
+    int64_t tokens;
+    double seconds;
+} Pace;
+
+typedef struct {
+    Pace prefill, decoding;
+} Paces;
+
 typedef struct {
     int64_t max_tokens;
     double temperature; // 0 for the likeliest token
     int64_t top_k;      // 0 for all
     double top_p;
     uint64_t seed;
-    void (*emit)(void *context, const Ids *ids); // after each new token; may be NULL
+    void (*emit)(void *context, const Ids *ids); // after each new token of any prompt; may be NULL
     void *context;
+    Paces *paces; // is added to; may be NULL
 } Sampling;
 
 // Appends to each prompt until an EOS, which is left out, or until max_tokens. A prompt's result does not

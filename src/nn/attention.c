@@ -8,9 +8,8 @@ static void remember_forward(const Call *c) {
 static Tensor *remember(Graph *graph, Tensor *in) {
     static const Op op = {"cache", .forward = remember_forward};
     if (!in || !graph->capacity.cache_rows) return in;
-    return graph_add(
-        graph, (Node){&op, {in}, .out = {graph_tensor(graph, PER_CACHE_ROW, 0, in->cols, graph->operand)}},
-        NULL, 0);
+    Tensor *cache = graph_tensor(graph, PER_CACHE_ROW, 0, in->cols, graph->weights->backend->cache);
+    return graph_add(graph, (Node){&op, {in}, .out = {cache}}, NULL, 0);
 }
 
 static AttentionData data_of(const Matrix *in, const Matrix *out) {

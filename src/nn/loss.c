@@ -1,10 +1,7 @@
 // The head and its loss, a slab of rows at a time, so that the logits of a whole batch never exist.
 #include "nn/ops.h"
 
-#ifndef XL
-#define XL 16
-#endif
-enum { SLAB_LOGITS = XL << 20 };
+enum { SLAB_LOGITS = 16 << 20 };
 
 static void run_slabs(const Call *c, bool training) {
     const Batch *b = c->batch;

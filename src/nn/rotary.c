@@ -18,9 +18,18 @@ static Rotations rotations_of(const Call *c, const Matrix *in, const Matrix *out
     return (Rotations){out[0], in[0], c->batch->coordinates, s->blocks, s->amplitude ? *s->amplitude : 1};
 }
 
+// Sequences of unequal length, when they are decoded together, use few of the places between them.
 static void rotations_forward(const Call *c) {
-    Rotations rotations = rotations_of(c, c->in, c->out);
-    c->kernels->rotations(c->team, &rotations);
+    const Batch *b = c->batch;
+    const bool sparse = 16 * b->rows < b->places;
+    for (int64_t row = 0; row < (sparse ? b->rows : 1); row++) {
+        Rotations rotations = rotations_of(c, c->in, c->out);
+        if (sparse) {
+            rotations.out = matrix_rows(rotations.out, b->place[row] - b->first_place, 1);
+            rotations.coordinates += (b->place[row] - b->first_place) * rotations.generators.rows;
+        }
+        c->kernels->rotations(c->team, &rotations);
+    }
 }
 
 static void rotations_backward(const Call *c) {

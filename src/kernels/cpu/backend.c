@@ -94,7 +94,8 @@ Backend *backend_open(Arena *arena, const BackendConfig *config, Error *error) {
     omp_set_dynamic(0); // teams count on every thread they ask for
     int threads = (int)min64(config->threads ? config->threads : usable_cores(), omp_get_thread_limit());
     Cpu *cpu = NEW(arena, Cpu, 1);
-    *cpu = (Cpu){{kernels, threads, run}, NEW(arena, Team, threads)};
+    *cpu = (Cpu){{kernels, threads, config->precision == PRECISION_FP32 ? F32 : BF16, run},
+                 NEW(arena, Team, threads)};
     for (int i = 0; i < threads; i++) arena_defer(arena, release_member, cpu->members + i);
     return &cpu->backend;
 }

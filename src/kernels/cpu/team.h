@@ -14,9 +14,8 @@ typedef struct {
 // One a thread; a team's members are adjacent.
 struct Team {
     _Alignas(64) int rank, size;
-    Scratch own, common; // the leader holds the team's common scratch
-    void *offer;         // what this member shows the others
-    struct Library *library;
+    Scratch own, common;             // the leader holds the team's common scratch
+    void *offer;                     // what this member shows the others
     _Alignas(64) atomic_long ticket; // the leader's counters serve the team
     _Alignas(64) atomic_int arrived;
     atomic_int generation;

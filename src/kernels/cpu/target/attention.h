@@ -5,19 +5,13 @@
 #pragma once
 
 #include "kernels/cpu/target/bias.h"
+#include "kernels/cpu/target/decoding.h"
 #include "kernels/cpu/target/pack.h"
 #include "kernels/cpu/target/rows.h"
 #include "kernels/cpu/target/tile.h"
 #include "kernels/cpu/team.h"
 
-#ifndef XK
-#define XK 96
-#define XB 48
-#endif
-enum { QUERIES = 64, KEYS_FORWARD = XK, KEYS_BACKWARD = XB }; // in a tile
-
-// Far enough apart that a masked score has weight exactly 0, even before any real score is seen.
-static const float MASKED = -1e30f, NO_SCORE_YET = -1e20f;
+enum { QUERIES = 64, KEYS_FORWARD = 96, KEYS_BACKWARD = 48 }; // in a tile
 
 // One key/value head over one group of rows, with its operands packed.
 typedef struct {
@@ -344,7 +338,13 @@ static void run_heads(Team *team, const AttentionData *gradients, const Attentio
         team_barrier(team);
 }
 
-static void attention(Team *team, const Attention *a) { run_heads(team, NULL, a); }
+static void attention(Team *team, const Attention *a) {
+    if (a->mask.self.at && a->data.q.rows <= FEW_QUERIES * a->mask.groups)
+        attend_by_rows(team, a);
+    else
+        run_heads(team, NULL, a);
+}
+
 static void attention_backward(Team *team, const AttentionData *gradients, const Attention *a) {
     run_heads(team, gradients, a);
 }

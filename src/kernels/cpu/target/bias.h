@@ -168,6 +168,23 @@ static void add_fire_gradient(const Bias *b, const BiasLanes *q, Matrix ds, int6
     }
 }
 
+// In nats, for one query against the keys that lie `offset`, `offset` - 1, ... rows back.
+static vec bias_along_keys(const Attention *a, int64_t row, int64_t head, int64_t offset) {
+    const Matrix bias = a->data.bias;
+    vec x = {0}, sum = {0};
+    if (a->bias_kind == BIAS_TABLE) {
+        const float *table = matrix_at(bias, head, 0);
+        for (int i = 0; i < LANES; i++) x[i] = table[clamp64(offset - i, 0, bias.cols - 1)];
+        return x;
+    }
+    const Fire f = fire_of(bias.data, head);
+    const float most = fmaxf((float)a->coordinates[index_at(a->position, row)], fabsf(*f.threshold));
+    for (int i = 0; i < LANES; i++) x[i] = log1pf(fabsf(*f.c) * (float)max64(offset - i, 0));
+    x /= log1pf(fabsf(*f.c) * most) + 1e-6f;
+    for (int j = 0; j < FIRE_UNITS; j++) sum += f.w2[j] * vec_max(f.w1[j] * x + f.b1[j], splat(0));
+    return sum;
+}
+
 // `scores` and `ds` are [keys from `key`, LANES].
 static void add_bias(Matrix scores, const Bias *b, const BiasLanes *q, int64_t key) {
     const int64_t count = min64(scores.rows, q->end - key);

@@ -8,16 +8,12 @@
 #include "kernels/cpu/target/tile.h"
 #include "kernels/cpu/team.h"
 
-#ifndef XA
-#define XA 96
-#define XS 384
-#define XT 256
-#endif
 enum {
     STRIP = 48,              // columns of a transposed `a` packed together: whole tiles and whole vectors
-    BLOCK_WORDS = XA * 1024, // of `a`
-    MOST_STEPS = XS,
-    MOST_STEPS_TRANSPOSED = XT,
+    BLOCK_WORDS = 96 * 1024, // of `a`
+    FEW_ROWS = 3 * TILE_ROWS,
+    MOST_STEPS = 384,
+    MOST_STEPS_TRANSPOSED = 256,
 };
 
 static int64_t panel_words(int64_t depth) { return round_up(words_for(depth), 16) * TILE_COLS; }
@@ -115,6 +111,27 @@ static void multiply_nothing(Team *team, const Matmul *m) {
         }
 }
 
+// With few rows, the time is that of reading b from memory: each member streams one run of its panels.
+static void multiply_few(Team *team, const Matmul *m, const word *b, int64_t depth) {
+    const int64_t pitch = round_up(words_for(depth), LANES);
+    word *a = team_scratch(team, 4 * m->out.rows * pitch);
+    pack_rows(a, pitch, m->a);
+    TEAM_ROWS (panel, team, ceil_div(m->out.cols, TILE_COLS)) {
+        const int64_t col = panel * TILE_COLS;
+        const Matrix out = matrix_cols(m->out, col, min64(TILE_COLS, m->out.cols - col));
+        stream_product(&(Product){.out = out,
+                                  .base = out.accumulate ? out : matrix_cols(m->base, col, out.cols),
+                                  .bias = m->bias ? m->bias + col : NULL,
+                                  .scale = m->scale ? m->scale : 1,
+                                  .a = a,
+                                  .a_row = pitch,
+                                  .a_step = 1,
+                                  .b = b + panel * panel_words(depth),
+                                  .b_step = TILE_COLS,
+                                  .steps = words_for(depth)});
+    }
+}
+
 static void matmul(Team *team, const Matmul *m) {
     if (!m->out.data || m->out.rows == 0 || m->out.cols == 0) return;
     if ((m->a_transposed ? m->a.rows : m->a.cols) == 0) {
@@ -127,6 +144,10 @@ static void matmul(Team *team, const Matmul *m) {
         void *b = team_common_scratch(team, packed_bytes(plan.depth, m->out.cols));
         pack(team, m->b_transposed ? (Packed){.transposed = b} : (Packed){.plain = b}, m->b);
         plan.b = b;
+    }
+    if (m->out.rows <= FEW_ROWS && !m->a_transposed) {
+        multiply_few(team, m, plan.b, plan.depth);
+        return;
     }
     int64_t across = ceil_div(m->out.cols, plan.cols);
     TEAM_FOR (task, team, ceil_div(m->out.rows, plan.rows) * across)

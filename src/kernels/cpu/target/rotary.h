@@ -101,6 +101,8 @@ INLINE void turn_rows(Team *team, const Rotate *d, const Rotate *t, const int64_
         for (float *twice = copies; next < end && count < ROWS_AHEAD; next++) {
             if (shared && index_at(t->state_row, next) % team->size != team->rank) continue;
             rows[count++] = next;
+            if (dstate.data)
+                prefetch_row(t->in, min64(next + 2 * ROWS_AHEAD, in.rows - 1)); // long since cold
             for (int64_t head = 0; !pairs && head < in.cols; head += dim, twice += 2 * pitch) {
                 write_twice(twice, row_at(in, next, head), width);
                 if (dstate.data) write_twice(twice + pitch, row_at(t->in, next, head), width);

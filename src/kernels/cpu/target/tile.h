@@ -5,6 +5,7 @@
 #include "kernels/cpu/target/vector.h"
 
 enum { TILE_ROWS = 6, TILE_COLS = TILE_VECTORS * LANES };
+enum { STREAM_AHEAD = 4096 }; // bytes
 
 // out = base + scale (bias + a b), summed over `steps` words.
 typedef struct {
@@ -19,7 +20,7 @@ typedef struct {
 
 #define EACH_SUM UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < vectors; v++)
 
-INLINE void tile(Product *p, int64_t row, int64_t col, const int rows, const int vectors) {
+INLINE void tile(Product *p, int64_t row, int64_t col, const int rows, const int vectors, const bool stream) {
     const int64_t a_row = p->a_row, a_step = p->a_step, b_step = p->b_step, ahead_step = p->ahead_step;
     const word *a = p->a + row * a_row, *b = p->b + col;
     const char *ahead = p->ahead;
@@ -42,7 +43,11 @@ INLINE void tile(Product *p, int64_t row, int64_t col, const int rows, const int
     }
     int64_t steps = p->steps;
     do {
-        __builtin_prefetch(ahead, 0, 2);
+        if (stream)
+            UNROLL for (int at = 0; at < 4 * TILE_COLS; at += CACHE_LINE)
+                __builtin_prefetch((const char *)b + STREAM_AHEAD + at, 0, 2);
+        else
+            __builtin_prefetch(ahead, 0, 2);
         EACH_SUM sums[r][v] = dot(sums[r][v], a[r * a_row] + (uvec){0}, uvec_at(b + v * LANES));
         a += a_step, b += b_step, ahead += ahead_step;
     } while (--steps);
@@ -60,25 +65,33 @@ INLINE void tile(Product *p, int64_t row, int64_t col, const int rows, const int
 }
 
 // One column of tiles. Eight rows go as four and four, since a tile of two cannot fill the pipeline.
-INLINE void tiles_down(Product *p, int64_t col, const int vectors) {
+INLINE void tiles_down(Product *p, int64_t col, const int vectors, const bool stream) {
     int64_t row = 0, rows = p->out.rows;
     for (; rows - row >= TILE_ROWS && rows - row != 8; row += TILE_ROWS)
-        tile(p, row, col, TILE_ROWS, vectors);
-    for (; rows - row >= 4; row += 4) tile(p, row, col, 4, vectors);
-    for (; rows - row >= 2; row += 2) tile(p, row, col, 2, vectors);
-    if (row < rows) tile(p, row, col, 1, vectors);
+        tile(p, row, col, TILE_ROWS, vectors, stream);
+    for (; rows - row >= 4; row += 4) tile(p, row, col, 4, vectors, stream);
+    for (; rows - row >= 2; row += 2) tile(p, row, col, 2, vectors, stream);
+    if (row < rows) tile(p, row, col, 1, vectors, stream);
 }
 
 static __attribute__((noinline)) void product(Product *p) {
     for (int64_t col = 0; col < p->out.cols; col += TILE_COLS) {
         int64_t vectors = ceil_div(p->out.cols - col, LANES);
         if (vectors >= TILE_VECTORS)
-            tiles_down(p, col, TILE_VECTORS);
+            tiles_down(p, col, TILE_VECTORS, false);
         else if (vectors == 1)
-            tiles_down(p, col, 1);
+            tiles_down(p, col, 1, false);
         else if (vectors == 2)
-            tiles_down(p, col, 2);
+            tiles_down(p, col, 2, false);
         else
-            tiles_down(p, col, TILE_VECTORS - 1);
+            tiles_down(p, col, TILE_VECTORS - 1, false);
     }
+}
+
+// For one panel of a `b` that comes from memory, and that the next panel follows.
+static void stream_product(Product *p) {
+    if (p->out.cols == TILE_COLS)
+        tiles_down(p, 0, TILE_VECTORS, true);
+    else
+        product(p);
 }

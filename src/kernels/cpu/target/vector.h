@@ -22,7 +22,7 @@ enum { LANES = 4, TILE_VECTORS = 4 };
 enum { LANES = 4, TILE_VECTORS = 2 };
 #endif
 enum { DEPTH = OPERAND == BF16 ? 2 : 1 }; // NOLINT(misc-redundant-expression): each build sets OPERAND
-enum { DOUBLES = LANES / 2 };
+enum { DOUBLES = LANES / 2, CACHE_LINE = 64 };
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
@@ -186,6 +186,13 @@ INLINE void transpose(vec rows[LANES]) {
     }
 }
 
+// Lane i of the result is the sum of the lanes of rows[i], which are used up.
+INLINE vec lane_sums(vec rows[LANES]) {
+    UNROLL for (int half = LANES / 2; half > 0; half /= 2) UNROLL for (int i = 0; i < half; i++) rows[i] =
+        zip(rows[i], rows[i + half], 0) + zip(rows[i], rows[i + half], 1);
+    return rows[0];
+}
+
 typedef vec real;
 #define FORMULA INLINE
 #include "kernels/formulas.h"
@@ -220,6 +227,12 @@ INLINE void store(Row row, int64_t col, int64_t count, vec x) {
         hvec_at(row.data + 2 * col) = narrow(x);
     else
         store_some_halves(row.data + 2 * col, narrow(x), count);
+}
+
+// Starts to fetch a row from memory. The processor cannot foresee short runs that lie far apart.
+INLINE void prefetch_row(Matrix m, int64_t row) {
+    const char *data = matrix_at(m, row, 0);
+    for (int64_t at = 0; at < m.cols * type_size(m.type); at += CACHE_LINE) __builtin_prefetch(data + at);
 }
 
 INLINE float value_at(Row row, int64_t col) { return load(row, col, 1)[0]; }
