@@ -10,7 +10,7 @@ CXXFLAGS ?= $(CFLAGS)
 PKG_CONFIG ?= pkg-config
 MAKEFLAGS += -j$(shell nproc) --no-print-directory
 
-LIBRARIES := jansson libutf8proc sentencepiece libpcre2-8 zlib libpng libjpeg libexif libcurl libarchive
+LIBRARIES := jansson libutf8proc sentencepiece libpcre2-8 zlib libpng libjpeg libexif libcurl libcrypto libarchive
 INSTRUMENT := $(if $(SANITIZE),-fsanitize=address -fsanitize=undefined -fno-sanitize-recover=all)
 INCLUDES = -Isrc -D_GNU_SOURCE -fopenmp $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags $(LIBRARIES)))
 COMPILE = $(INCLUDES) -Wall -Wextra $(if $(CI),-Werror) -MMD -MP $(INSTRUMENT) $(CPPFLAGS)
