@@ -4,15 +4,32 @@
 #include <ctype.h>
 #include <inttypes.h>
 
+const BlockNames GPT2_BLOCK = {"transformer.h",
+                               "transformer.wpe.weight",
+                               "ln_1",
+                               "attn.q",
+                               "attn.k",
+                               "attn.v",
+                               "attn.c_proj",
+                               "ln_2",
+                               .up = "mlp.c_fc",
+                               .down = "mlp.c_proj",
+                               .qkv = "attn.c_attn",
+                               .transposed = true};
+
+const char *llm_embedding_name(const LlmConfig *c) {
+    return c->stack.names == &GPT2_BLOCK ? "transformer.wte.weight" : "model.embed_tokens.weight";
+}
+
 static void build(const Model *model, Graph *graph) {
     const Llm *llm = (const Llm *)model;
     const LlmConfig *c = &llm->config;
     Stack stack = positions_stack(&llm->positions, graph, &c->stack);
     WeightSpec table = {
-        {{"model.embed_tokens.weight", c->vocab_size}}, c->stack.dim, .role = ROLE_OUTER, .deviation = 0.02f};
+        {{llm_embedding_name(c), c->vocab_size}}, c->stack.dim, .role = ROLE_OUTER, .deviation = 0.02f};
     Tensor *embedding = nn_weight(graph, table);
     Tensor *x = stack_build(&stack, nn_lookup(graph, embedding, BY_TOKEN));
-    x = stack_norm(&stack, x, "model.norm");
+    x = stack_norm(&stack, x, c->stack.names == &GPT2_BLOCK ? "transformer.ln_f" : "model.norm");
     table.parts[0].name = "lm_head.weight";
     table.frozen = c->stack.tuning.kind != TUNE_ALL;
     nn_loss(graph, (Linear){x, .weight = c->tied ? embedding : nn_weight(graph, table)}, 0);
@@ -36,10 +53,13 @@ static bool find_digits(Llm *llm, Arena *arena, Error *error) {
 }
 
 void llm_choose_family(LlmConfig *c, bool gpt2) {
-    c->position.name = "rope";
-    c->stack.names = &LLAMA_BLOCK;
-    c->stack.epsilon = 1e-5;
-    (void)gpt2;
+    StackConfig *s = &c->stack;
+    c->position.name = gpt2 ? "learned" : "rope";
+    c->tied |= gpt2;
+    s->names = gpt2 ? &GPT2_BLOCK : &LLAMA_BLOCK;
+    s->activation = gpt2 ? GELU_TANH : SILU;
+    s->layer_norm = s->qkv_bias = s->out_bias = s->ffn_bias = gpt2;
+    s->epsilon = 1e-5;
 }
 
 static bool open_llm(Llm *llm, Arena *arena, Error *error) {
@@ -66,7 +86,9 @@ bool llm_encode(const Llm *llm, Ids *ids, Arena *arena, const char *text, int64_
                 Error *error) {
     if (!llm->tokenizer)
         return FAIL(error, "this model has no tokenizer, so it cannot read text; put one in its folder");
-    if (llm->config.bos >= 0) PUSH(arena, *ids, (int32_t)llm->config.bos);
+    int64_t first =
+        llm->config.bos < 0 && special_tokens && size == 0 ? llm->tokenizer->bos : llm->config.bos;
+    if (first >= 0) PUSH(arena, *ids, (int32_t)first);
     return (special_tokens ? tokenizer_encode_prompt : tokenizer_encode)(llm->tokenizer, ids, arena, text,
                                                                          size, error);
 }

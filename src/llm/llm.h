@@ -24,6 +24,9 @@ typedef struct {
     const Tokenizer *tokenizer; // may be NULL
 } Llm;
 
+extern const BlockNames GPT2_BLOCK;
+const char *llm_embedding_name(const LlmConfig *config);
+
 // Sets what makes a new model a GPT-2, or else a Llama: its block, its head and its own encoding.
 void llm_choose_family(LlmConfig *config, bool gpt2);
 
@@ -31,13 +34,16 @@ void llm_choose_family(LlmConfig *config, bool gpt2);
 Llm *llm_new(Arena *arena, Backend *backend, const LlmConfig *config, const Tokenizer *tokenizer,
              Error *error);
 
-// Appends the ids of a prompt, after the model's BOS.
+// Appends the ids of a prompt, after the model's BOS. With `special_tokens`, names such as <|im_start|>
+// become their tokens, and an empty prompt becomes the tokenizer's BOS, to generate from.
 bool llm_encode(const Llm *llm, Ids *ids, Arena *arena, const char *text, int64_t size, bool special_tokens,
                 Error *error);
 
 // config.c
 
 bool llm_config_read(LlmConfig *config, Arena *arena, const json_t *json, Error *error);
+bool llm_read_stop_tokens(LlmConfig *config, Arena *arena, const json_t *json, Error *error); // adds to them
+json_t *llm_tokens_json(Arena *arena, const Llm *llm); // the members that generation_config.json shares
 json_t *llm_config_json(Arena *arena, const Llm *llm);
 
 // folder.c

@@ -134,16 +134,12 @@ static bool read_added_token(Loader *loader, const json_t *token) {
 
 // The token that tokenizer_config.json names for a role. GPT-2's names none, and means end of text.
 static int32_t read_role(Vocabulary *vocabulary, const char *role) {
-    json_t *config = vocabulary->config;
-    const json_t *value = json_object_get(config, role);
-    const char *name =
-        value ? text_of(json_is_object(value) ? json_member(value, "content") : value) : END_OF_TEXT;
-    for (int64_t i = 0; i < vocabulary->named.count; i++) {
-        if (strcmp((const char *)vocabulary->named.items[i].name.data, name) != 0) continue;
-        if (!value) json_object_set_new(config, role, json_string(name));
-        return vocabulary->named.items[i].id;
-    }
-    return -1;
+    SCOPED_ARENA(scratch);
+    json_t *named = json_object_get(vocabulary->config, role),
+           *token = named ? named : json_keep(&scratch, json_string(END_OF_TEXT));
+    int32_t id = vocabulary_role(vocabulary, token);
+    if (id >= 0 && !named) json_object_set(vocabulary->config, role, token);
+    return id;
 }
 
 // The largest id plus one, or 0 if an id is out of range.
@@ -199,7 +195,6 @@ Tokenizer *json_tokenizer(Arena *arena, const json_t *file, json_t *config, Erro
     for (int byte = 0; byte < 256; byte++) loader.byte_of[character_of_byte(byte)] = byte;
     if (!read_file(&loader, file)) return NULL;
     Vocabulary *vocabulary = loader.tokenizer->vocabulary;
-    vocabulary->file_name = "tokenizer.json";
     vocabulary->config = config;
     // This class takes the file as it is; others rebuild parts of it.
     json_object_set_new(config, "tokenizer_class", json_string("PreTrainedTokenizerFast"));
@@ -244,7 +239,7 @@ static Tokenizer *alphabet_tokenizer(Arena *arena, const Alphabet *alphabet) {
     char *text = json_dumps(file, JSON_INDENT(1));
     if (!tokenizer || !text) abort(); // only for want of memory
     arena_defer(arena, free, text);
-    tokenizer->vocabulary->file = (Bytes){(uint8_t *)text, (int64_t)strlen(text)};
+    tokenizer->vocabulary->files[FILE_JSON] = (Bytes){(uint8_t *)text, (int64_t)strlen(text)};
     return tokenizer;
 }
 

@@ -85,7 +85,7 @@ static bool encode(Encoder *encoder, const char *text, int64_t size, bool starts
 static int read_pieces(Tokenizer *tokenizer, Model *model, Arena *arena) {
     Vocabulary *vocabulary = tokenizer->vocabulary;
     int byte_pieces = 0;
-    for (int32_t id = 0; id < tokenizer->vocab_size; id++) {
+    for (int32_t id = 0, count = spm_ids(model->whole).count; id < count; id++) {
         Piece piece = spm_piece(model->whole, id);
         if (piece.kind == PIECE_SPECIAL) {
             vocabulary_name(vocabulary, arena,
@@ -138,15 +138,44 @@ static json_t *transformers_config(const Tokenizer *tokenizer, const Model *mode
     SpmIds ids = spm_ids(model->whole);
     const char *bos = ids.bos < 0 ? NULL : spm_piece(model->whole, ids.bos).name;
     const char *eos = ids.eos < 0 ? NULL : spm_piece(model->whole, ids.eos).name;
-    return json_pack("{ss ss? ss? ss sb sb sb sb sb}", "tokenizer_class",
-                     model->lossless ? "LlamaTokenizer" : "SentencePieceBackend", "bos_token", bos,
-                     "eos_token", eos, "unk_token", spm_piece(model->whole, ids.unknown).name,
-                     "add_bos_token", bos != NULL, "add_prefix_space", tokenizer->vocabulary->adds_space,
-                     "legacy", !model->lossless, "split_special_tokens", true, "clean_up_tokenization_spaces",
-                     false);
+    return json_pack("{ss* ss ss? ss? ss sb sb sb sb sb}", "special_tokens_pattern",
+                     model->lossless ? NULL
+                     : bos           ? "bos"
+                                     : "none",
+                     "tokenizer_class", model->lossless ? "LlamaTokenizer" : "SentencePieceBackend",
+                     "bos_token", bos, "eos_token", eos, "unk_token",
+                     spm_piece(model->whole, ids.unknown).name, "add_bos_token", bos != NULL,
+                     "add_prefix_space", tokenizer->vocabulary->adds_space, "legacy", !model->lossless,
+                     "split_special_tokens", true, "clean_up_tokenization_spaces", false);
 }
 
-Tokenizer *sentencepiece_tokenizer(Arena *arena, Bytes file, Error *error) {
+// A fine-tuned model may add tokens after the pieces, such as those of its chat format.
+static int32_t added_id(const char *key) {
+    return (int32_t)clamp64(strtoll(key, NULL, 10), 0, MAX_VOCAB_SIZE - 1);
+}
+
+static bool read_config(Tokenizer *tokenizer, Arena *arena, int32_t pieces, Error *error) {
+    Vocabulary *vocabulary = tokenizer->vocabulary;
+    const json_t *config = vocabulary->config;
+    const char *key;
+    json_t *token;
+    json_object_foreach (json_member(config, "added_tokens_decoder"), key, token) {
+        const char *name = json_string_value(json_member(token, "content"));
+        if (added_id(key) < pieces || !name || !*name) continue;
+        vocabulary_name(vocabulary, arena,
+                        (NamedToken){{(const uint8_t *)name, (int64_t)strlen(name)},
+                                     added_id(key),
+                                     json_is_true(json_member(token, "special"))});
+    }
+    const json_t *bos = json_member(config, "bos_token"), *space = json_member(config, "add_prefix_space");
+    if (!json_is_false(json_member(config, "add_bos_token")))
+        tokenizer->first = bos ? vocabulary_role(vocabulary, bos) : tokenizer->bos;
+    return !space || json_is_true(space) == vocabulary->adds_space ||
+           FAIL(error,
+                "add_prefix_space in tokenizer_config.json contradicts this model; remove that setting");
+}
+
+Tokenizer *sentencepiece_tokenizer(Arena *arena, Bytes file, json_t *config, Error *error) {
     // A later field of a protocol buffer overrides an earlier: normalizer_spec { add_dummy_prefix: false }.
     static const uint8_t NO_PREFIX[] = {0x1a, 0x02, 0x18, 0x00};
     uint8_t *copy = NEW(arena, uint8_t, file.size + sizeof NO_PREFIX);
@@ -159,17 +188,21 @@ Tokenizer *sentencepiece_tokenizer(Arena *arena, Bytes file, Error *error) {
         return NULL;
     }
     SpmIds ids = spm_ids(model->whole);
-    Tokenizer *tokenizer = tokenizer_new(arena, ids.count);
+    int64_t count = ids.count;
+    const char *key;
+    json_t *token;
+    json_object_foreach (json_member(config, "added_tokens_decoder"), key, token)
+        count = max64(count, added_id(key) + 1);
+    Tokenizer *tokenizer = tokenizer_new(arena, count);
     tokenizer->bos = ids.bos;
     tokenizer->eos = ids.eos;
     Vocabulary *vocabulary = tokenizer->vocabulary;
     vocabulary->model = model;
     vocabulary->encode = encode;
     vocabulary->can_cut = can_cut;
-    vocabulary->file_name = "tokenizer.model";
-    vocabulary->file = (Bytes){copy, file.size};
+    vocabulary->files[FILE_MODEL] = (Bytes){copy, file.size};
     vocabulary->hash = hash_bytes(0, copy, file.size);
     if (!find_settings(tokenizer, model, read_pieces(tokenizer, model, arena) == 256, error)) return NULL;
-    vocabulary->config = json_keep(arena, transformers_config(tokenizer, model));
-    return tokenizer;
+    vocabulary->config = config ? config : json_keep(arena, transformers_config(tokenizer, model));
+    return read_config(tokenizer, arena, ids.count, error) ? tokenizer : NULL;
 }

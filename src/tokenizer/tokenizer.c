@@ -1,26 +1,19 @@
-// What all tokenizers share: their files, named tokens, the word cache, and decoding.
+// What all tokenizers share: named tokens, the word cache, and decoding.
 #include "tokenizer/tokenizer.h"
 
 #include "base/random.h"
 #include "tokenizer/text.h"
 #include "tokenizer/vocabulary.h"
 
-#include <errno.h>
 #include <inttypes.h>
-#include <libgen.h>
 #include <string.h>
-#include <unistd.h>
 #include <utf8proc.h>
 
-enum { MAX_FILE_BYTES = 1 << 28, MAX_TEXT_BYTES = 1 << 30 };
-
-// In order of preference: where a folder has both, the second was converted from the first.
-static const char *const FILE_NAMES[] = {"tokenizer.model", "tokenizer.json"};
-static const char CONFIG_NAME[] = "tokenizer_config.json";
+enum { MAX_TEXT_BYTES = 1 << 30 };
 
 Tokenizer *tokenizer_new(Arena *arena, int64_t vocab_size) {
     Tokenizer *tokenizer = NEW(arena, Tokenizer, 1);
-    *tokenizer = (Tokenizer){vocab_size, -1, -1, NEW(arena, Vocabulary, 1)};
+    *tokenizer = (Tokenizer){vocab_size, -1, -1, -1, NEW(arena, Vocabulary, 1)};
     tokenizer->vocabulary->spellings = NEW(arena, Bytes, vocab_size);
     return tokenizer;
 }
@@ -37,54 +30,12 @@ void vocabulary_name(Vocabulary *vocabulary, Arena *arena, NamedToken token) {
     vocabulary_join(vocabulary, vocabulary->spellings[token.id]);
 }
 
-static const char *file_in_folder(Arena *arena, const char *folder) {
-    for (int i = 0; i < COUNT(FILE_NAMES); i++) {
-        const char *path = path_join(arena, folder, FILE_NAMES[i]);
-        if (path_exists(path)) return path;
-    }
-    return NULL;
-}
-
-bool tokenizer_in_folder(const char *folder) {
-    SCOPED_ARENA(arena);
-    return file_in_folder(&arena, folder);
-}
-
-static bool load_file(Tokenizer **tokenizer, Arena *arena, const char *path, Error *error) {
-    Bytes file;
-    if (!file_map(&file, arena, path, error)) return false;
-    if (file.size > MAX_FILE_BYTES)
-        return FAIL(error, "%s is over %d MiB, too large for a tokenizer", path, MAX_FILE_BYTES >> 20);
-    if (!path_has_ending(path, ".json"))
-        return (*tokenizer = sentencepiece_tokenizer(arena, file, error)) || FAIL_AT(error, "%s", path);
-    SCOPED_ARENA(scratch);
-    const char *beside = path_join(&scratch, dirname(arena_format(&scratch, "%s", path)), CONFIG_NAME);
-    json_t *config =
-        path_exists(beside) ? json_read_object(arena, beside, error) : json_keep(arena, json_object());
-    const json_t *json = config ? json_read_object(&scratch, path, error) : NULL;
-    if (!json) return false;
-    if (!(*tokenizer = json_tokenizer(arena, json, config, error))) return FAIL_AT(error, "%s", path);
-    (*tokenizer)->vocabulary->file = file;
-    return true;
-}
-
-Tokenizer *tokenizer_load(Arena *arena, const char *path, Error *error) {
-    const char *file = path_is_folder(path) ? file_in_folder(arena, path) : path;
-    if (!file) error_set(error, false, "%s has no %s or %s", path, FILE_NAMES[0], FILE_NAMES[1]);
-    Tokenizer *tokenizer = NULL;
-    return file && load_file(&tokenizer, arena, file, error) ? tokenizer : NULL;
-}
-
-bool tokenizer_save(const Tokenizer *tokenizer, const char *folder, Error *error) {
-    SCOPED_ARENA(arena);
-    const Vocabulary *vocabulary = tokenizer->vocabulary;
-    if (!folder_create(folder, error) ||
-        !json_write(path_join(&arena, folder, CONFIG_NAME), vocabulary->config, error) ||
-        !file_write(path_join(&arena, folder, vocabulary->file_name), vocabulary->file.data,
-                    vocabulary->file.size, error))
-        return false;
-    const char *other = path_join(&arena, folder, FILE_NAMES[!strcmp(vocabulary->file_name, FILE_NAMES[0])]);
-    return !unlink(other) || errno == ENOENT || FAIL(error, "cannot remove %s: %s", other, strerror(errno));
+int32_t vocabulary_role(const Vocabulary *vocabulary, const json_t *token) {
+    const char *name = json_string_value(json_is_object(token) ? json_member(token, "content") : token);
+    for (int64_t i = 0; name && i < vocabulary->named.count; i++)
+        if (strcmp((const char *)vocabulary->named.items[i].name.data, name) == 0)
+            return vocabulary->named.items[i].id;
+    return -1;
 }
 
 // One cache line. A word replaces whichever had its slot.

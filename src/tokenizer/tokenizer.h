@@ -11,6 +11,7 @@ typedef LIST(int32_t) Ids;
 typedef struct Tokenizer {
     int64_t vocab_size;
     int32_t bos, eos; // -1 if none
+    int32_t first;    // what transformers puts before a text, or -1
     struct Vocabulary *vocabulary;
 } Tokenizer;
 
@@ -26,6 +27,9 @@ bool tokenizer_in_folder(const char *folder);
 
 // Replaces the folder's tokenizer with this one, in files that transformers opens too.
 bool tokenizer_save(const Tokenizer *tokenizer, const char *folder, Error *error);
+
+// The same, but with another `first`, which is a special token or -1.
+bool tokenizer_save_with_first(const Tokenizer *tokenizer, int32_t first, const char *folder, Error *error);
 
 typedef struct {
     Strings paths;        // as text_open takes them

@@ -128,5 +128,6 @@ static bool train_model(Result *result, const TokenizerTraining *training, Error
 Tokenizer *tokenizer_train(Arena *arena, const TokenizerTraining *training, Error *error) {
     SCOPED_ARENA(scratch);
     Result result = {.arena = &scratch};
-    return train_model(&result, training, error) ? sentencepiece_tokenizer(arena, result.bytes, error) : NULL;
+    return train_model(&result, training, error) ? sentencepiece_tokenizer(arena, result.bytes, NULL, error)
+                                                 : NULL;
 }

@@ -22,6 +22,9 @@ typedef struct {
     bool special;
 } NamedToken;
 
+// A folder with both of the first two is read from the first: the second was converted from it.
+enum { FILE_MODEL, FILE_JSON, FILE_SPECIAL_TOKENS, FILE_ADDED_TOKENS, FILE_CHAT_TEMPLATE, TOKENIZER_FILES };
+
 struct Vocabulary {
     Bytes *spellings; // [vocab_size]: the text of each token; empty for special ones
     LIST(NamedToken) named;
@@ -30,8 +33,7 @@ struct Vocabulary {
     bool adds_space;          // a document is encoded with a space before it
     uint64_t hash;
 
-    const char *file_name; // what tokenizer_save writes
-    Bytes file;
+    Bytes files[TOKENIZER_FILES]; // what tokenizer_save writes; without data if absent
     json_t *config;
 
     void *model;
@@ -44,7 +46,11 @@ Tokenizer *tokenizer_new(Arena *arena, int64_t vocab_size);
 void vocabulary_name(Vocabulary *vocabulary, Arena *arena, NamedToken token);
 void vocabulary_join(Vocabulary *vocabulary, Bytes spelling);
 
-Tokenizer *sentencepiece_tokenizer(Arena *arena, Bytes file, Error *error);
+// The named token that tokenizer_config.json gives for a role, as a string or an object; or -1.
+int32_t vocabulary_role(const Vocabulary *vocabulary, const json_t *token);
+
+// `config` is tokenizer_config.json. SentencePiece's may be NULL.
+Tokenizer *sentencepiece_tokenizer(Arena *arena, Bytes file, json_t *config, Error *error);
 Tokenizer *json_tokenizer(Arena *arena, const json_t *file, json_t *config, Error *error);
 
 // Gives the encoder a cache that suits this much text.

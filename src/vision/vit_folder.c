@@ -9,6 +9,12 @@
 #include <inttypes.h>
 #include <math.h>
 
+// Settings with which transformers computes something else. Resampling 2 is bilinear; the factor is 1 / 255.
+static const char PLAIN_VIT[] =
+    "{'quantization_config': null, 'pruned_heads': {}, 'problem_type': 'single_label_classification'}";
+static const char PLAIN_PIXELS[] = "{'resample': 2, 'do_rescale': true, 'rescale_factor': 0.00392156863, "
+                                   "'do_center_crop': false, 'do_pad': false}";
+
 static bool read_image_size(ImageShape *image, const json_t *size, Error *error) {
     int64_t *sides[] = {&image->width, &image->height, &image->depth},
             count = json_is_array(size) ? (int64_t)json_array_size(size) : 2;
@@ -34,20 +40,25 @@ static bool read_classes(Strings *classes, Arena *arena, const json_t *names, Er
 static bool read_model(VitConfig *c, Arena *arena, const json_t *json, Error *error) {
     StackConfig *s = &c->stack;
     int type, gated = 0;
+    bool qkv_bias = true;
     const Field ours[] = {
         {"block_kind", FIELD_CHOICE, &gated, .choices = "gelu|swiglu"},
         {"pooling", FIELD_CHOICE, &c->pooling, .choices = POOLING_NAMES},
         {"fit", FIELD_CHOICE, &c->fit, .choices = FIT_NAMES},
     };
     const Field fields[] = {
-        {"model_type", FIELD_CHOICE, &type, .choices = "phasor-vit", .required = true},
+        {"model_type", FIELD_CHOICE, &type, .choices = "vit|phasor-vit", .required = true},
+        {"qkv_bias", FIELD_FLAG, .value = &qkv_bias},
         {"layer_norm_eps", FIELD_REAL, &s->epsilon, 1e-30, .high = 1},
         {"patch_size", FIELD_INTEGER, &c->patch, 1, 1024, .required = true},
         {"num_channels", FIELD_INTEGER, &c->image.channels, 1, .high = MAX_CHANNELS},
     };
-    if (!fields_read(json_member(json, "phasor"), ours, COUNT(ours), error)) return false;
+    if (!fields_read(json_member(json, "phasor"), ours, COUNT(ours), error) ||
+        !fields_read(json, fields, COUNT(fields), error))
+        return false;
     vit_choose_block(s, gated);
-    return fields_read(json, fields, COUNT(fields), error) && stack_config_read(s, json, error) &&
+    s->qkv_bias &= qkv_bias;
+    return config_require(json, PLAIN_VIT, error) && stack_config_read(s, json, error) &&
            read_image_size(&c->image, json_member(json, "image_size"), error) &&
            read_classes(&c->classes, arena, json_member(json, "id2label"), error) &&
            position_config_read(&c->position, arena, json, error);
@@ -57,11 +68,41 @@ static bool read_channels(float *out, int64_t channels, const json_t *json, cons
                           Error *error) {
     const json_t *list = json_member(json, key);
     for (int64_t i = 0; i < channels; i++) {
-        out[i] = (float)json_number_value(json_array_get(list, i));
-        if (!json_is_number(json_array_get(list, i)) || out[i] <= above || !isfinite(out[i]))
+        const json_t *number = json_is_array(list) ? json_array_get(list, i) : list;
+        out[i] = list ? (float)json_number_value(number) : 0.5f;
+        if ((list && !json_is_number(number)) || out[i] <= above || !isfinite(out[i]))
             return FAIL(error, "%s needs a usable number for each of %" PRId64 " channels", key, channels);
     }
     return true;
+}
+
+static bool check_resize(ImageShape image, const json_t *json, Error *error) {
+    const json_t *size = json_member(json, "size");
+    json_int_t height =
+                   size ? json_integer_value(json_is_object(size) ? json_member(size, "height") : size) : 224,
+               width = json_is_object(size) ? json_integer_value(json_member(size, "width")) : height;
+    return (height == image.height && width == image.width) ||
+           json_is_false(json_member(json, "do_resize")) ||
+           FAIL(error,
+                "size must give the height and width of image_size in config.json, %" PRId64 " and %" PRId64,
+                image.height, image.width);
+}
+
+static bool read_preprocessor(VitConfig *c, const json_t *json, bool ours, Error *error) {
+    int type;
+    bool normalise = true;
+    const Field fields[] = {
+        {"image_processor_type", FIELD_CHOICE, &type,
+         .choices = "ViTImageProcessor|ViTImageProcessorFast|ViTImageProcessorPil|ViTFeatureExtractor"},
+        {"feature_extractor_type", FIELD_CHOICE, &type, .choices = "ViTFeatureExtractor"},
+        {"do_normalize", FIELD_FLAG, .value = &normalise},
+    };
+    if (!fields_read(json, fields, COUNT(fields), error) || !config_require(json, PLAIN_PIXELS, error) ||
+        (!ours && !check_resize(c->image, json, error)))
+        return false;
+    for (int64_t i = 0; i < c->image.channels; i++) c->deviation[i] = 1;
+    return !normalise || (read_channels(c->mean, c->image.channels, json, "image_mean", -INFINITY, error) &&
+                          read_channels(c->deviation, c->image.channels, json, "image_std", 0, error));
 }
 
 bool vit_config_read(VitConfig *c, Arena *arena, const char *folder, Error *error) {
@@ -73,16 +114,42 @@ bool vit_config_read(VitConfig *c, Arena *arena, const char *folder, Error *erro
     if (!read_model(c, arena, json, error))
         return FAIL_AT(error, "%s", path_join(arena, folder, "config.json"));
     const char *path = path_join(arena, folder, "preprocessor_config.json");
-    if (!(json = json_read_object(arena, path, error))) return false;
-    return (read_channels(c->mean, c->image.channels, json, "image_mean", -INFINITY, error) &&
-            read_channels(c->deviation, c->image.channels, json, "image_std", 0, error)) ||
-           FAIL_AT(error, "%s", path);
+    const json_t *preprocessor = json_read_object(arena, path, error);
+    return preprocessor && (read_preprocessor(c, preprocessor, json_member(json, "phasor"), error) ||
+                            FAIL_AT(error, "%s", path));
+}
+
+// transformers' table has a first row for the class token. Both are constants, so the token takes it.
+static bool import_positions(Safetensors *files, Arena *arena, const Vit *source, Error *error) {
+    const StoredTensor *table = safetensors_find(files, "vit.embeddings.position_embeddings"),
+                       *token = safetensors_find(files, "vit.embeddings.cls_token");
+    if (!table || !token) return true;
+    int64_t dim = source->config.stack.dim, rows = vit_capacity(source).length;
+    float *places = NEW(arena, float, shape_count(table->shape)), *sum = NEW(arena, float, dim);
+    if (!safetensors_floats(places, table, (Shape){3, {1, rows, dim}}, error) ||
+        !safetensors_floats(sum, token, (Shape){3, {1, 1, dim}}, error))
+        return false;
+    for (int64_t i = 0; i < dim; i++) sum[i] += places[i];
+    const char *path = table->path;
+    json_object_del(files->places, table->name);
+    tensors_add(files, arena, (StoredTensor){token->name, STORED_F32, token->shape, sum, path});
+    tensors_add(files, arena,
+                (StoredTensor){VIT_BLOCK.places, STORED_F32, {2, {rows - 1, dim}}, places + dim, path});
+    return true;
 }
 
 bool vit_load_weights(Vit *vit, const char *folder, bool adapting, Error *error) {
+    static const char *const UNUSED[] = {"vit.pooler.*", "vit.embeddings.mask_token", NULL};
     SCOPED_ARENA(scratch);
     Safetensors files = {0};
-    if (!folder_tensors(&files, &scratch, folder, error)) return false;
+    VitConfig config; // an adapted model may leave its source's encoding behind
+    if (!vit_config_read(&config, &scratch, folder, error) ||
+        !folder_tensors(&files, &scratch, folder, error))
+        return false;
+    const Vit *source = vit_new(&scratch, vit->model.weights.backend, &config, error);
+    if (!source || !import_positions(&files, &scratch, source, error) ||
+        !tensors_all_known(&files, &source->model.weights, UNUSED, error))
+        return false;
     if (vit->config.new_classes) {
         json_object_del(files.places, "classifier.weight");
         json_object_del(files.places, "classifier.bias");
@@ -116,6 +183,7 @@ bool vit_describe(const Vit *vit, const char *folder, Error *error) {
                                       "PhasorForImageClassification", "model_type", "phasor-vit",
                                       "image_size", size, "patch_size", (json_int_t)c->patch, "num_channels",
                                       (json_int_t)c->image.channels, "layer_norm_eps", c->stack.epsilon));
+    if (c->stack.layer_norm) json_object_set_new(json, "qkv_bias", json_boolean(c->stack.qkv_bias));
     stack_config_write(json, &c->stack);
     position_config_write(json, &vit->positions);
     json_object_update_new(json_member(json, "phasor"),

@@ -1,0 +1,75 @@
+// phasor export
+#include "base/weight_files.h"
+#include "cli/settings.h"
+#include "cli/terminal.h"
+#include "nn/folder.h"
+#include "train/run.h"
+
+#include <math.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static bool check_destination(const Settings *s, Error *error) {
+    struct stat from, to;
+    if (!s->out) return FAIL_USAGE(error, "give --out DIR");
+    if (stat(s->model, &from) == 0 && stat(s->out, &to) == 0 && from.st_dev == to.st_dev &&
+        from.st_ino == to.st_ino)
+        return FAIL(error, "%s is the model itself; choose another --out", s->out);
+    if (run_was_started(s->out)) return FAIL(error, "%s holds a run; choose another --out", s->out);
+    return s->overwrite || run_folder_is_free(s->out, error);
+}
+
+static bool check_fp16_range(const Weights *weights, Error *error) {
+    for (int64_t i = 0; i < weights->list.count; i++) {
+        const Weight *weight = weights->list.items[i];
+        const float *values = weight->value.data;
+        for (int64_t at = 0; at < weight->value.rows * weight->value.cols; at++)
+            if (fabsf(values[at]) > 65504)
+                return FAIL(error, "%s holds %g, too large for fp16; use --precision bf16",
+                            weight->spec.parts[0].name, values[at]);
+    }
+    return true;
+}
+
+static void note_limits(const json_t *config) {
+    const char *type = json_string_value(json_member(config, "model_type"));
+    if (strstr(type, "phasor"))
+        note("Only Phasor opens this model: transformers has no class that computes it.");
+    else if (json_member(json_member(config, "phasor"), "rope_scaling"))
+        note("Other programs will not scale RoPE past the trained length; export with --rope-factor if they "
+             "should.");
+}
+
+bool command_export(Command *command, Error *error) {
+    const Settings *s = command->settings;
+    Arena *arena = command->arena;
+    json_t *config = folder_config(arena, s->model, error);
+    if (!config || !check_destination(s, error)) return false;
+    bool images = json_member(config, "image_size");
+    Vit *vit = images ? vit_load(arena, command->backend, s->model, &s->position.scaling, error) : NULL;
+    Llm *llm = images ? NULL : llm_load(arena, command->backend, s->model, &s->position.scaling, error);
+    if (!vit && !llm) return false;
+    const Weights *weights = vit ? &vit->model.weights : &llm->model.weights;
+    if (s->stored_type == STORED_F16 && !check_fp16_range(weights, error)) return false;
+
+    // The weights go first and come back last, so that a folder that was left half-written is no model.
+    static const char *const STALE[] = {WEIGHTS_FILE, WEIGHTS_INDEX, "tokenizer.model", "tokenizer.json"};
+    for (int64_t i = 0; i < COUNT(STALE); i++) unlink(path_join(arena, s->out, STALE[i]));
+    if (!folder_create(s->out, error) ||
+        !(vit ? vit_describe(vit, s->out, error) : llm_describe(llm, s->out, error)) ||
+        !(config = folder_config(arena, s->out, error)))
+        return false;
+    const char *dtype = (const char *[]){"float32", "float16", "bfloat16"}[s->stored_type];
+    json_object_update_new(config, json_pack("{ss ss}", "torch_dtype", dtype, "dtype", dtype));
+    if (!json_write(path_join(arena, s->out, "config.json"), config, error) ||
+        !weights_save(weights, path_join(arena, s->out, WEIGHTS_FILE), s->stored_type, NULL, error))
+        return false;
+    note_limits(config);
+    printf("Exported %s weights in %s to %s\n", count_text(arena, (double)weights->count), dtype, s->out);
+    if (s->json)
+        print_json(json_pack("{so? sI ss sO}", "out", json_string(s->out), "parameters",
+                             (json_int_t)weights->count, "dtype", dtype, "model_type",
+                             json_member(config, "model_type")));
+    return true;
+}
