@@ -3,6 +3,7 @@
 #include "cli/settings.h"
 #include "cli/terminal.h"
 
+#include <ctype.h>
 #include <math.h>
 
 typedef struct {
@@ -12,20 +13,27 @@ typedef struct {
     json_t *results;
 } Printer;
 
+// A name stays one field of one line.
+static void print_field(const char *text) {
+    for (; *text; text++) putchar(iscntrl((unsigned char)*text) ? '?' : *text);
+}
+
 static void print_classes(void *context, const Batch *batch) {
     Printer *p = context;
     Strings names = p->vit->config.classes;
-    for (int64_t i = 0; i < batch->targets; i++) {
+    for (int64_t i = 0; i < batch->targets && isfinite(batch->loss[i]); i++) {
         float *logits = batch->logits + i * names.count, top = logits[batch->predicted[i]];
         double total = 0;
         for (int64_t c = 0; c < names.count; c++) total += expf(logits[c] - top);
         json_t *classes = json_array();
-        fputs(*p->paths, stdout);
+        print_field(*p->paths);
         for (int64_t rank = 0, best = 0; rank < min64(p->command->settings->top, names.count); rank++) {
             for (int64_t c = 0; c < names.count; c++)
                 if (logits[c] > logits[best]) best = c;
             double chance = expf(logits[best] - top) / total;
-            printf("\t%s\t%.4f", names.items[best], chance);
+            putchar('\t');
+            print_field(names.items[best]);
+            printf("\t%.4f", chance);
             json_array_append_new(classes, json_pack("{ss so}", "label", names.items[best], "probability",
                                                      json_real_or_null(chance)));
             logits[best] = -INFINITY;
@@ -55,6 +63,8 @@ bool command_classify(Command *command, Error *error) {
     if (!measure_start(&session, &vit->model, arena, source, error) ||
         !measure(&tally, session, &(Measurement){source, 0, print_classes, &printer}, error))
         return false;
+    if (!isfinite(tally.loss))
+        return FAIL(error, "the logits are not finite; the model's weights are damaged");
     if (s->json) print_json(json_pack("{sO}", "images", printer.results));
     return true;
 }

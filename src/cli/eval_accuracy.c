@@ -3,6 +3,7 @@
 #include "cli/terminal.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 bool command_accuracy(Command *command, Error *error) {
@@ -38,13 +39,15 @@ bool command_accuracy(Command *command, Error *error) {
         if (!measure_start(&session, &vit->model, &scratch, source, error) ||
             !measure(&tally, session, &(Measurement){.source = source}, error))
             return false;
+        if (!isfinite(tally.loss))
+            return FAIL(error, "the loss is not finite; the model's weights are damaged");
         double accuracy = (double)tally.correct / (double)tally.examples,
                loss = tally.loss / (double)tally.targets;
         const char *size = image_size_text(&scratch, sizes.items[i]);
         printf("%12s%9.2f%%%10.4f\n", size, 100 * accuracy, loss);
         fflush(stdout);
-        json_array_append_new(results, json_pack("{ss sf so}", "size", size, "accuracy", accuracy, "loss",
-                                                 json_real_or_null(loss)));
+        json_array_append_new(results,
+                              json_pack("{ss sf sf}", "size", size, "accuracy", accuracy, "loss", loss));
     }
     if (s->json)
         print_json(json_pack("{sO sI sO}", "accuracy", json_member(json_array_get(results, 0), "accuracy"),

@@ -18,7 +18,9 @@ static void print_grid(const AdditionScores *scores, const AdditionTest *test) {
             printf("%s%4.0f", b == test->trained_digits ? "  " : "",
                    floor(100 * scores->grid[a * n + b] + 1e-9));
     }
-    printf("\n\nin range (up to %" PRId64 " digits)  %.2f%%\n", test->trained_digits, 100 * scores->in_range);
+    puts("\n");
+    if (test->trained_digits)
+        printf("in range (up to %" PRId64 " digits)  %.2f%%\n", test->trained_digits, 100 * scores->in_range);
     if (n > test->trained_digits) printf("out of range  %.2f%%\n", 100 * scores->out_of_range);
 }
 

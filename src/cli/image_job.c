@@ -168,8 +168,8 @@ Job *image_job(Job base, bool synthetic, Error *error) {
     if (!refuse_options(command, "task max-digits tokenizer vocab-size seq-len mask-documents raw-tokens tie",
                         "to images", error))
         return NULL;
-    return (!base.weights_from || vit_config_read(&t->config, command->arena, base.weights_from, error)) &&
-                   open_data(t, error)
-               ? &t->job
-               : NULL;
+    if (base.weights_from && !vit_config_read(&t->config, command->arena, base.weights_from, error))
+        return NULL;
+    if (!base.resuming && given(command, "image-fit")) t->config.fit = s->fit;
+    return open_data(t, error) ? &t->job : NULL;
 }

@@ -25,6 +25,8 @@ bool eval_addition(AdditionScores *scores, Arena *arena, Llm *llm, const Additio
         if (!measure(&tally, session,
                      &(Measurement){addition_source(&scratch, &problems), .examples = test->problems}, error))
             return false;
+        if (!isfinite(tally.loss))
+            return FAIL(error, "the loss is not finite; the model's weights are damaged");
         sums[beyond] += grid[cell] = (double)tally.correct / (double)tally.examples;
         cells[beyond]++;
     }

@@ -71,6 +71,7 @@ bool position_config_read(PositionConfig *c, Arena *arena, const json_t *json, E
         {"coordinates", FIELD_CHOICE, &c->coordinates, .choices = COORDINATE_NAMES},
         {"block", FIELD_INTEGER, &c->block, 2, .high = MAX_HEAD_DIM},
         {"places", FIELD_INTEGER, &c->places, 1, .high = MAX_LENGTH},
+        {"first_length", FIELD_INTEGER, &c->first_length, 1, .high = MAX_LENGTH},
         {"tape", FIELD_CHOICE, &c->tape, .choices = TAPE_NAMES},
         {"tape_inner", FIELD_INTEGER, &c->tape_inner, 1, .high = 4 * MAX_HEADS},
     };
@@ -138,6 +139,7 @@ void position_config_write(json_t *json, const Positions *p) {
     if (c->tape) json_object_set_new(ours, "tape", json_string(choice_name(&scratch, TAPE_NAMES, c->tape)));
     set_unless_zero(ours, "block", json_integer(c->block));
     set_unless_zero(ours, "places", json_integer(c->places));
+    set_unless_zero(ours, "first_length", json_integer(c->first_length));
     set_unless_zero(ours, "tape_inner", json_integer(c->tape_inner));
     json_object_set_new(json, "rope_theta", json_real(c->base));
     set_unless_zero(json, "partial_rotary_factor", json_real(c->rotary_share));

@@ -27,13 +27,16 @@ Ladder axis_ladder(const Positions *p, int axis, int64_t length) {
                     on_text(p) ? length : grid->side[axis]};
 }
 
+double linear_squeeze(const Positions *p, Ladder ladder) {
+    return p->config.scaling.kind == SCALING_LINEAR ? scaling_factor(&p->config.scaling, ladder) : 1;
+}
+
 void fill_coordinates(Batch *batch, void *positions) {
     const Positions *p = positions;
     const Grid *grid = &p->grid;
-    const Scaling *scaling = &p->config.scaling;
     for (int64_t axis = 0, stride = 1; axis < grid->axes; stride *= grid->side[axis++]) {
         Ladder ladder = axis_ladder(p, (int)axis, batch->length);
-        double squeeze = scaling->kind == SCALING_LINEAR ? scaling_factor(scaling, ladder) : 1;
+        double squeeze = linear_squeeze(p, ladder);
         for (int64_t i = 0; i < batch->places; i++) {
             int64_t place = batch->first_place + i - grid->class_token,
                     index = on_text(p) ? place : place / stride % ladder.length + grid->shift[axis];

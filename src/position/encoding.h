@@ -17,6 +17,7 @@ static inline int64_t places_or(const Positions *p, int64_t fallback) {
 // coordinates.c
 void fill_coordinates(Batch *batch, void *positions);
 Ladder axis_ladder(const Positions *p, int axis, int64_t length);
+double linear_squeeze(const Positions *p, Ladder ladder); // what the coordinates are divided by
 
 // A learned rotation has one set of weights for each key head. Under TAPE, which mixes heads, it has one in
 // all.

@@ -12,7 +12,10 @@ static Tensor *bias(Stack *s, BiasKind *kind) {
         double scale;
     } parts[] = {
         {"fire.c", 1, {.offset = 0.1f}, 1},
-        {"fire.threshold", 1, {.offset = 1}, (double)places_or(p, clamp64(p->grid.trained[0] / 2, 1, 512))},
+        {"fire.threshold",
+         1,
+         {.offset = 1},
+         (double)places_or(p, clamp64(p->config.first_length / 2, 1, 512))},
         {"fire.w1", FIRE_UNITS, {.deviation = 0.02f}, 1},
         {"fire.b1", FIRE_UNITS, {.offset = 0}, 1},
         {"fire.w2", heads * FIRE_UNITS, {.deviation = 0.02f}, 1},

@@ -1,7 +1,7 @@
 // A learned table, added to the input. On another grid it is resized, bicubically with half-pixel centres.
 #include "position/encoding.h"
 
-static int64_t reach(const Positions *p) { return places_or(p, p->grid.trained[0]); }
+static int64_t reach(const Positions *p) { return places_or(p, p->config.first_length); }
 
 static double cubic(double x) {
     const double a = -0.75;

@@ -73,6 +73,9 @@ static bool check_scaling(Positions *p, Error *error) {
             "longrope needs short_factor and long_factor in the model's config.json, each with %" PRId64
             " numbers",
             p->width / 2 / p->grid.axes);
+    if (scaling->kind == SCALING_LLAMA3 && (scaling->high_freq_factor ? scaling->high_freq_factor : 4) <=
+                                               (scaling->low_freq_factor ? scaling->low_freq_factor : 1))
+        return FAIL(error, "llama3 needs high_freq_factor above low_freq_factor; correct config.json");
     if (!on_text(p) && scaling->original_length)
         return FAIL_USAGE(error, "a grid is scaled from its trained size; leave out --rope-original-length");
     return true;
@@ -97,7 +100,12 @@ bool positions_open(Positions *p, const PositionConfig *config, Grid grid, const
     if (p->hooks.values && positions_have(p, "xpos"))
         return FAIL_USAGE(error, "tape needs one orthogonal rotation for q and k, and xpos scales them "
                                  "apart; choose another start");
+    if (positions_have(p, "fire") &&
+        (positions_have(p, "random-rope") || config->scaling.kind == SCALING_LINEAR))
+        return FAIL_USAGE(error, "fire counts tokens, so it cannot follow the moved places of random-rope or "
+                                 "of linear scaling; leave one out");
     if (!p->config.coordinates) p->config.coordinates = COORDINATES_CENTERED;
+    if (on_text(p) && !p->config.first_length) p->config.first_length = grid.trained[0];
     return check_scaling(p, error) && (!on_text(p) || positions_check_length(p, grid.trained[0], error));
 }
 

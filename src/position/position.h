@@ -24,8 +24,9 @@ typedef struct {
     double base, rotary_share;
     Scaling scaling;
     Coordinates coordinates;
-    int64_t block;  // of liere and comrope
-    int64_t places; // learned's rows, random-rope's pool, abacus's largest offset, or fire's threshold
+    int64_t block;        // of liere and comrope
+    int64_t places;       // learned's rows, random-rope's pool, abacus's largest offset, or fire's threshold
+    int64_t first_length; // of text, when the model was new: later training must not move those defaults
     TapeVariant tape;
     int64_t tape_inner;
 } PositionConfig;

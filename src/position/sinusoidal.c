@@ -13,7 +13,9 @@ static void fill(float *out, const Batch *batch, void *context) {
     // The original multiplies token embeddings by sqrt(D), so that the sinusoids do not swamp them.
     double size = on_text(p) ? 1 / sqrt((double)table->dim) : 1;
     for (int64_t m = 0; m < axes * pairs; m++) {
-        double frequency = pow(10000, -(double)(m % pairs) / (double)pairs);
+        // In radians a place, whatever unit a rotation beside it gives the coordinates.
+        double frequency =
+            pow(10000, -(double)(m % pairs) / (double)pairs) / axis_ladder(p, (int)(m / pairs), 0).spacing;
         for (int64_t place = p->grid.class_token; place < batch->places; place++) {
             double angle = frequency * batch->coordinates[place * axes + m / pairs];
             out[place * table->dim + 2 * m] = (float)(size * sin(angle));
@@ -29,5 +31,4 @@ static Tensor *input(Stack *s) {
 }
 
 const Encoding ENCODING_SINUSOIDAL = {
-    "sinusoidal",         "fixed waves added to the input", "0", "none", ANY_AXES,
-    .hooks.input = input, .coordinates = COORDINATES_INDEX};
+    "sinusoidal", "fixed waves added to the input", "0", "none", ANY_AXES, .hooks.input = input};
