@@ -3,12 +3,7 @@
 
 #include "support.h"
 
-#include <math.h>
 #include <png.h>
-
-#define assert_near(value, expected, tolerance)                                                              \
-    require(fabs((double)(value) - (expected)) <= (tolerance), "%s is %g, not %g", #value, (double)(value),  \
-            (double)(expected))
 
 typedef struct {
     const char *type, *shape; // as NumPy writes them: "<f4" and "2, 3"

@@ -4,6 +4,7 @@
 #include "base/files.h"
 #include "base/json.h"
 
+#include <math.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -30,6 +31,10 @@
     } while (0)
 
 #define assert_contains(text, words) require(strstr(text, words), "\"%s\" is not in \"%s\"", words, text)
+
+#define assert_near(value, expected, tolerance)                                                              \
+    require(fabs((double)(value) - (expected)) <= (tolerance), "%s is %g, not %g", #value, (double)(value),  \
+            (double)(expected))
 
 // A new empty folder, removed with the arena.
 const char *scratch_folder(Arena *arena);

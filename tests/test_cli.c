@@ -1,0 +1,394 @@
+// The program as users run it: each command on tiny inputs, bad input, signals, and resuming.
+#include "base/safetensors.h"
+#include "image_files.h"
+
+#include <signal.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define TINY "--dim 16 --layers 2 --heads 2 --batch-size 4 --threads 1 "
+#define TEXT "--data text.txt --tokenizer bytes --seq-len 16 "
+#define ADDITION "--task addition --max-digits 2 "
+#define IMAGES "--model vit --data images --patch 2 "
+
+static Arena arena;
+
+#define OK(...) phasor_ok(&arena, __VA_ARGS__)
+#define JSON(...) outcome_json(&arena, OK(__VA_ARGS__))
+
+static const char *write_text(const char *name, int lines) {
+    const char *text = "";
+    for (int i = 0; i < lines; i++)
+        text = arena_format(&arena, "%s%d times %d is %d.\n", text, i, i % 7, i * (i % 7));
+    return scratch_text(&arena, ".", name, text);
+}
+
+// Each class has its own brightness.
+static void write_images(const char *folder, int classes) {
+    for (int i = 0; i < 10 * classes; i++)
+        scratch_png(&arena, folder, arena_format(&arena, "%c/%d.png", 'a' + i % classes, i), 8, 4,
+                    80 * (i % classes) + i);
+}
+
+// Everything runs in one scratch folder, with a model of each kind in it.
+static int set_up(void **state) {
+    char *program = realpath(getenv("PHASOR") ? getenv("PHASOR") : "build/phasor", NULL);
+    require(program, "build the program first, or set PHASOR");
+    setenv("PHASOR", program, 1);
+    free(program);
+    setenv("OMP_NUM_THREADS", "1", 1);
+    assert_int_equal(chdir(scratch_folder(&arena)), 0);
+    write_text("text.txt", 200);
+    write_images("images", 2);
+    scratch_text(&arena, ".", "rows.jsonl", "{\"text\": \"hi!\"}\n{\"ids\": [5, 6]}\n");
+    OK("train " TEXT TINY "--pos tape+yarn --steps 40 --out lm");
+    OK("train " IMAGES TINY "--pos axial --pooling mean --steps 40 --out vit");
+    return (void)state, 0;
+}
+
+static int tear_down(void **state) { return (void)state, arena_free(&arena), 0; }
+
+static const json_t *item(const json_t *object, const char *key, size_t i) {
+    const json_t *found = json_array_get(json_member(object, key), i);
+    require(found, "%s has no item %zu", key, i);
+    return found;
+}
+
+static const char *text_at(const json_t *object, const char *key) {
+    require(json_is_string(json_member(object, key)), "no text at \"%s\"", key);
+    return json_string_value(json_member(object, key));
+}
+
+static void text_commands_agree(void **state) {
+    write_text("held.txt", 20);
+    const json_t *trained =
+        JSON("train " TEXT TINY "--val-data held.txt --steps 60 --lr 0.02 --out text --json");
+    assert_true(number_at(trained, "steps") == 60 && number_at(trained, "tokens_per_s") > 0 &&
+                number_at(trained, "val_bits_per_byte") < 4);
+    const json_t *perplexity = JSON("eval perplexity text --data held.txt --lengths 16,40 --json");
+    assert_near(number_at(item(perplexity, "lengths", 0), "loss"), number_at(trained, "val_loss"), 1e-3);
+    assert_near(number_at(item(perplexity, "lengths", 1), "targets"),
+                number_at(item(perplexity, "lengths", 0), "targets"), 0);
+
+    const char *greedy =
+        text_at(JSON("generate text --prompt '12 ti' --max-tokens 9 --temperature 0 --json"), "text");
+    assert_int_equal(strlen(greedy), 9);
+    assert_string_equal(OK("generate text --prompt '12 ti' --max-tokens 9 --top-k 1").out,
+                        arena_format(&arena, "%s\n", greedy));
+    assert_string_equal(
+        text_at(JSON("generate text --prompt '12 ti' --max-tokens 9 --top-p 0 --json"), "text"), greedy);
+
+    Outcome scores = OK("score text --data rows.jsonl");
+    assert_int_equal(
+        json_array_size(
+            json_member(json_keep(&arena, json_loads(scores.out, JSON_DISABLE_EOF_CHECK, NULL)), "logprobs")),
+        3);
+    assert_true(json_real_value(item(outcome_json(&arena, scores), "logprobs", 0)) < 0);
+
+    const json_t *symmetry = JSON("eval symmetry lm --data text.txt --json");
+    assert_true(number_at(symmetry, "shift_defect") < 1e-4 &&
+                json_is_null(json_object_get(symmetry, "rotation_defect")));
+    (void)state;
+}
+
+static void tokenizers_and_shards_feed_training(void **state) {
+    OK("tokenizer train --data text.txt --vocab-size 300 --out pieces");
+    assert_contains(OK("tokenizer decode pieces %s",
+                       strtok((char *)OK("tokenizer encode pieces --text 'a  times é'").out, "\n"))
+                        .out,
+                    "a  times é");
+    OK("prepare --data text.txt --tokenizer pieces --shard-tokens 500 --out shards");
+    OK("train --data shards --seq-len 16 " TINY "--steps 3 --out from-shards");
+    OK("train --data text.txt --tokenizer pieces --seq-len 16 " TINY "--steps 3 --out from-text");
+    assert_true(files_equal("from-shards/model.safetensors", "from-text/model.safetensors"));
+    (void)state;
+}
+
+static void addition_is_learned_and_scored(void **state) {
+    const json_t *trained = JSON("train --task addition --max-digits 1 --pos tape --dim 32 --layers 2 "
+                                 "--batch-size 32 --steps 300 --lr 0.01 --out sums --json");
+    const json_t *scores = JSON("eval addition sums --max-digits 3 --json");
+    assert_true(number_at(trained, "val_accuracy") > 0.9 && number_at(scores, "in_range") > 0.9 &&
+                number_at(scores, "out_of_range") < 0.5);
+    assert_int_equal(json_array_size(item(scores, "grid", 2)), 3);
+    assert_near(json_number_value(json_array_get(item(scores, "grid", 0), 0)), number_at(scores, "in_range"),
+                0);
+    assert_string_equal(OK("generate sums --prompt 7+8=").out, "51\n");
+    (void)state;
+}
+
+static void image_commands_agree(void **state) {
+    assert_int_equal(
+        json_integer_value(item(json_read_object(&arena, "vit/config.json", &(Error){0}), "image_size", 0)),
+        4);
+    const json_t *plain = JSON("eval accuracy vit --data images --sizes 4x8,12,8x16 --json"),
+                 *scaled =
+                     JSON("eval accuracy vit --data images --sizes 4x8,12,8x16 --rope-scaling linear --json");
+    assert_near(number_at(plain, "accuracy"), 1, 0);
+    assert_string_equal(text_at(item(plain, "sizes", 1), "size"), "12x12");
+    for (int i = 0; i < 3; i++) // a scaling leaves the trained size alone
+        assert_int_equal(number_at(item(plain, "sizes", i), "loss") ==
+                             number_at(item(scaled, "sizes", i), "loss"),
+                         i == 0);
+    const json_t *named = JSON("classify vit images/b/1.png images/a --top 2 --json");
+    assert_string_equal(text_at(item(named, "images", 0), "label"), "b");
+    assert_string_equal(text_at(item(named, "images", 10), "label"), "a");
+    assert_contains(OK("classify vit '%s'", scratch_png(&arena, ".", "a\tb\n.png", 3, 9, 0)).out,
+                    "a?b?.png\ta\t0.");
+    const json_t *symmetry = JSON("eval symmetry vit --data images --json");
+    assert_true(number_at(symmetry, "shift_defect") < 1e-4 && number_at(symmetry, "rotation_defect") > 1e-4);
+
+    write_images("three", 3);
+    assert_true(number_at(JSON("train --init vit --data three --pos tape --image-fit crop --steps 2 "
+                               "--batch-size 4 --out adapted --json"),
+                          "val_accuracy") >= 0);
+    assert_int_equal(json_array_size(json_member(
+                         item(JSON("classify adapted three/c/2.png --top 9 --json"), "images", 0), "top")),
+                     3);
+    assert_contains(file_text(&arena, "adapted/config.json"), "\"crop\"");
+    (void)state;
+}
+
+static void volumes_train_and_resize(void **state) {
+    float values[6 * 64];
+    for (int i = 0; i < COUNT(values); i++) values[i] = (float)(i / 64 % 2 ? 900 + i % 7 : 100 + i % 5);
+    scratch_npy(&arena, "volumes", "images.npy",
+                (NpyFile){"<f4", "6, 4, 4, 4", values, .size = sizeof values});
+    scratch_npy(&arena, "volumes", "labels.npy", (NpyFile){"|u1", "6,", "\0\1\0\1\0\1", .size = 6});
+    OK("train --model vit --data volumes --patch 2 " TINY
+       "--pos spherical --pooling mean --steps 40 --out solid");
+    assert_near(number_at(item(JSON("eval accuracy solid --data volumes --sizes 4,2x4x8 --json"), "sizes", 1),
+                          "accuracy"),
+                1, 0);
+    const json_t *symmetry = JSON("eval symmetry solid --data volumes --json");
+    assert_true(number_at(symmetry, "shift_defect_x") * 10 < number_at(symmetry, "shift_defect_z"));
+    (void)state;
+}
+
+static void other_commands_report(void **state) {
+    assert_string_equal(text_at(item(JSON("encodings --json"), "encodings", 0), "name"), "none");
+    assert_true(number_at(JSON("bench arithmetic --pos tape " TINY "--steps 1 --json"), "tokens_per_s") > 0);
+    assert_true(number_at(JSON("bench vit " TINY "--steps 1 --json"), "tokens_per_s") > 0);
+    assert_true(number_at(JSON("train " ADDITION TINY "--steps 9 --dry-run --out dry --json"), "parameters") >
+                0);
+    assert_false(path_exists("dry"));
+    assert_true(number_at(JSON("train " TEXT TINY "--max-time 0.1 --out timed --json"), "steps") >= 1);
+    assert_contains(OK("train --help").out, "--rope-scaling");
+    (void)state;
+}
+
+// What a model's first length fixed stays as it was.
+static void longer_training_keeps_the_encoding(void **state) {
+    OK("train " TEXT TINY "--pos fire --steps 20 --lr 0.05 --out short");
+    OK("train --init short --data text.txt --seq-len 64 --batch-size 1 --steps 1 --lr 1e-30 --out long");
+    assert_string_equal(OK("score long --data rows.jsonl").out, OK("score short --data rows.jsonl").out);
+    OK("train " TEXT TINY "--pos learned --steps 1 --out table");
+    assert_refused(phasor(&arena, "eval perplexity table --data text.txt --lengths 17"), 1,
+                   "reaches 16 tokens");
+    assert_contains(phasor(&arena, "train --init table --data text.txt --seq-len 17 --steps 1 --out no").err,
+                    "reaches 16 tokens");
+    (void)state;
+}
+
+static void copy_start(const char *folder, const char *name, const char *from, int64_t size) {
+    Error error;
+    Bytes bytes;
+    assert_ok(file_map(&bytes, &arena, from, &error));
+    scratch_file(&arena, folder, name, bytes.data, min64(size, bytes.size));
+}
+
+// Notes on the data may come before the message.
+static void assert_stopped(Outcome outcome, int status, const char *words) {
+    const char *message = strstr(outcome.err, "phasor: ");
+    if (message) outcome.err = message;
+    assert_refused(outcome, status, words);
+}
+
+static void bad_input_gets_one_line(void **state) {
+    scratch_text(&arena, ".", "empty.txt", "");
+    scratch_text(&arena, ".", "short.txt", "abc");
+    scratch_file(&arena, ".", "cut.txt.gz", "\x1f\x8b\x08\0\0\0\0\0\0\3\x4b\x4c", 12);
+    scratch_file(&arena, ".", "cut.bin", (int32_t[260]){20240520, 1, 100}, 260 * sizeof(int32_t));
+    scratch_file(&arena, ".", "raw.bin", (uint16_t[99]){1, 2, 999}, 99 * sizeof(uint16_t));
+    scratch_text(&arena, ".", "far.jsonl", "{\"ids\": [1, 2]}\n{\"ids\": [1, 999]}\n");
+    copy_start("cut", "config.json", "lm/config.json", INT64_MAX);
+    copy_start("cut", "model.safetensors", "lm/model.safetensors", 9000);
+    write_images("broken", 2);
+    copy_start("broken", "b/cut.png", "images/a/0.png", 60);
+    write_images("vast", 2);
+    scratch_file(
+        &arena, "vast", "a/vast.png",
+        "\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\x4e\x20\0\0\x4e\x20\x08\0\0\0\0\xc6\x1b\x19\xe5\0\0\0\0IDAT", 41);
+    const struct {
+        int status;
+        const char *command, *words;
+    } cases[] = {
+        {1, "train --data absent.txt", "absent.txt"},
+        {1, "train --data empty.txt --tokenizer bytes", "empty.txt"},
+        {1, "train --data cut.txt.gz --tokenizer bytes", "cut.txt.gz"},
+        {1, "train --data cut.bin", "cut.bin"},
+        {1, "train --data short.txt --tokenizer bytes --seq-len 16", "lower --seq-len"},
+        {1, "train --data raw.bin --raw-tokens --vocab-size 50", "999"},
+        {1, "score lm --data far.jsonl", "line 2"},
+        {1, "score cut --data rows.jsonl", "model.safetensors"},
+        {1, "generate ./absent", "absent"},
+        {2, "train " TEXT "--dim 30 --heads 4", "do not divide"},
+        {2, "train " TEXT "--dim 32 --heads 4 --kv-heads 3", "--kv-heads"},
+        {1, "train " TEXT "--dim 65536 --heads 512 --layers 64", "GB"},
+        {2, "train " TEXT "--stpes 3", "--steps"},
+        {2, "train " TEXT "--pos rop", "rope"},
+        {2, "train " TEXT "--steps -1", "--steps"},
+        {2, "train " TEXT "--steps 1 --max-time 1", "not both"},
+        {2, "train " TEXT "--patch 4", "--model vit"},
+        {2, "train " TEXT "--pos log-polar", "two axes"},
+        {2, "train", "--data"},
+        {2, "trian", "train"},
+        {2, "eval", "addition"},
+        {2, "generate", "MODEL"},
+        {1, "train --resume images", "no run"},
+        {2, "train " IMAGES "--pos alibi", "earlier tokens"},
+        {1, "train --model vit --data broken", "cut.png"},
+        {1, "train --model vit --data vast", "over the limit"},
+        {1, "train --model vit --data images --image-size 30 --patch 4", "28x28 and 32x32"},
+        {1, "eval accuracy vit --data images --sizes 8,9", "8x8 and 10x10"},
+        {2, "eval accuracy vit --data images --sizes 8x", "not a size"},
+        {1, "classify vit broken/b/cut.png", "cut.png"},
+        {1, "classify lm images", "not an image model"},
+        {1, "generate vit", "image model"},
+        {1, "eval addition lm", "--task addition"},
+    };
+    for (int64_t i = 0; i < COUNT(cases); i++)
+        assert_stopped(phasor(&arena, "%s", cases[i].command), cases[i].status, cases[i].words);
+    assert_false(path_exists("runs"));
+    assert_contains(OK("train --model vit --data broken --skip-bad-images --patch 2 " TINY "--steps 1").err,
+                    "Skipped 1 ");
+    assert_true(path_exists("runs/1/model.safetensors"));
+    (void)state;
+}
+
+static void runs_are_not_lost(void **state) {
+    write_text("changing.txt", 50);
+    write_images("changing", 2);
+    const char *commands[] = {"--data changing.txt --tokenizer bytes --seq-len 16",
+                              "--model vit --data changing --patch 2"};
+    for (int i = 0; i < 2; i++) {
+        OK("train %s " TINY "--steps 2 --out kept --overwrite", commands[i]);
+        copy_start(".", "before", "kept/model.safetensors", INT64_MAX);
+        assert_refused(phasor(&arena, "train %s " TINY "--steps 2 --out kept", commands[i]), 1,
+                       "--overwrite");
+        assert_stopped(phasor(&arena, "train %s --pos rop --out kept --overwrite", commands[i]), 2,
+                       "unknown encoding");
+        assert_refused(phasor(&arena, "train --resume kept --dim 32"), 2, "--dim");
+        OK("train --resume kept");
+        i ? scratch_png(&arena, "changing", "a/0.png", 8, 4, 200) : write_text("changing.txt", 51);
+        assert_stopped(phasor(&arena, "train --resume kept"), 1, "has changed");
+        assert_true(files_equal("before", "kept/model.safetensors"));
+    }
+    (void)state;
+}
+
+static void validation_does_not_disturb_training(void **state) {
+    for (int every = 0; every <= 2; every += 2)
+        OK("train " TEXT TINY "--pos random-rope+abacus --dropout 0.1 --val-fraction 0.001 --steps 9 "
+                              "--eval-every %d --out every-%d",
+           every, every);
+    assert_contains(file_text(&arena, "every-2/metrics.jsonl"), "{\"step\": 4, \"val_loss\"");
+    assert_true(files_equal("every-0/model.safetensors", "every-2/model.safetensors"));
+    (void)state;
+}
+
+static void divergence_keeps_the_last_good_checkpoint(void **state) {
+    Outcome outcome =
+        phasor(&arena, "train " TEXT TINY "--lr 1e3 --warmup 1 --steps 200 --save-every 1 --out wild");
+    assert_contains(outcome.err, "is kept in wild");
+    assert_stopped(outcome, 1, "lower --lr");
+    OK("eval perplexity wild --data text.txt");
+    (void)state;
+}
+
+static int64_t logged_lines(const char *folder) {
+    SCOPED_ARENA(scratch);
+    FILE *file = fopen(path_join(&scratch, folder, "metrics.jsonl"), "r");
+    int64_t lines = 0;
+    for (int c; file && (c = getc(file)) != EOF;) lines += c == '\n';
+    if (file) fclose(file);
+    return lines;
+}
+
+// Returns early if the process ends.
+static void wait_for_lines(Process process, const char *folder, int64_t lines) {
+    for (siginfo_t end = {0}; logged_lines(folder) < lines && !end.si_pid; usleep(200))
+        waitid(P_PID, process.id, &end, WEXITED | WNOHANG | WNOWAIT);
+}
+
+static void signals_save(void **state) {
+    double saved = 0;
+    for (int i = 0; i < 2; i++) {
+        int number = i ? SIGTERM : SIGINT;
+        Process process = phasor_start(&arena, "train %s --eval-every 0 --json",
+                                       i ? "--resume endless" : ADDITION TINY "--steps 1e6 --out endless");
+        wait_for_lines(process, "endless", (int64_t)saved + 3);
+        Outcome second = phasor(&arena, "train --resume endless");
+        kill(process.id, number);
+        Outcome outcome = phasor_wait(&arena, process);
+        assert_refused(second, 1, "another process");
+        assert_int_equal(outcome.status, 128 + number);
+        assert_contains(outcome.err, "--resume endless");
+        assert_true(number_at(outcome_json(&arena, outcome), "steps") >= saved + 3);
+        saved = number_at(outcome_json(&arena, outcome), "steps");
+        assert_int_equal(logged_lines("endless"), saved);
+        Error error;
+        Safetensors file = {0};
+        assert_ok(safetensors_read(&file, &arena, "endless/model.safetensors", &error));
+        assert_near(strtod(text_at(file.metadata, "step"), NULL), saved, 0);
+    }
+    (void)state;
+}
+
+// With a save at every step, most kills land inside one. The first two land in the start-up.
+static void killed_runs_resume_exactly(void **state) {
+    const char *commands[] = {TEXT TINY "--pos tape --dropout 0.1",
+                              ADDITION TINY "--pos rope+abacus --optimizer adamw",
+                              IMAGES TINY "--pos mixed --crop 1 --mixup 1 --drop-path 0.2"};
+    for (int i = 0; i < COUNT(commands); i++) {
+        const char *whole = arena_format(&arena, "whole-%d", i),
+                   *killed = arena_format(&arena, "killed-%d", i);
+        OK("train %s --steps 150 --out %s", commands[i], whole);
+        int kills = 0;
+        for (int round = 0; round < 8; round++) {
+            Process process =
+                phasor_start(&arena, "train %s --steps 150 --save-every 1 --resume %s", commands[i], killed);
+            if (round > 1) wait_for_lines(process, killed, logged_lines(killed) + round);
+            usleep(round == 1 ? 4000 * (1 + i) : 130 * round);
+            kill(process.id, SIGKILL);
+            Outcome outcome = phasor_wait(&arena, process);
+            require(outcome.status == 0 || outcome.status == 128 + SIGKILL, "%s", outcome.err);
+            kills += outcome.status && logged_lines(killed);
+        }
+        assert_true(kills > 0);
+        OK("train --resume %s", killed);
+        assert_true(files_equal(path_join(&arena, whole, "model.safetensors"),
+                                path_join(&arena, killed, "model.safetensors")));
+        assert_int_equal(logged_lines(killed), logged_lines(whole));
+    }
+    (void)state;
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(text_commands_agree),
+        cmocka_unit_test(tokenizers_and_shards_feed_training),
+        cmocka_unit_test(addition_is_learned_and_scored),
+        cmocka_unit_test(image_commands_agree),
+        cmocka_unit_test(volumes_train_and_resize),
+        cmocka_unit_test(other_commands_report),
+        cmocka_unit_test(longer_training_keeps_the_encoding),
+        cmocka_unit_test(bad_input_gets_one_line),
+        cmocka_unit_test(runs_are_not_lost),
+        cmocka_unit_test(validation_does_not_disturb_training),
+        cmocka_unit_test(divergence_keeps_the_last_good_checkpoint),
+        cmocka_unit_test(signals_save),
+        cmocka_unit_test(killed_runs_resume_exactly),
+    };
+    return cmocka_run_group_tests(tests, set_up, tear_down);
+}
