@@ -29,15 +29,27 @@ static json_t *result_json(const Perplexity *p, const Windows *w) {
                      json_real_or_null(p->tally.loss / M_LN2 / (double)p->tally.bytes), "by_position", bands);
 }
 
-static void print_bands(const Perplexity *p, int64_t length) {
-    printf("\nBy position, in windows of %" PRId64 "\n%18s%10s%12s\n", length, "tokens before", "loss",
-           "perplexity");
-    for (int band = 0; band < POSITION_BANDS; band++) {
-        double loss = p->band_loss[band] / (double)p->band_targets[band];
-        if (p->band_targets[band])
-            printf("%9" PRId64 " to %5" PRId64 "%10.4f%12.3f\n", ((int64_t)1 << band) / 2 + 1,
-                   min64(length, (int64_t)1 << band), loss, exp(loss));
+// A column for each length.
+static void print_bands(const Perplexity *results, Integers lengths) {
+    int64_t longest = 0;
+    printf("\nPerplexity by position in the window\n%20s", "tokens before");
+    for (int64_t i = 0; i < lengths.count; i++) {
+        printf("%12" PRId64, lengths.items[i]);
+        longest = max64(longest, min64(lengths.items[i], results[i].tally.targets));
     }
+    for (int64_t band = 0, first = 1; first <= longest; first = ((int64_t)1 << band++) + 1) {
+        printf("\n%8" PRId64 " to %8" PRId64, first, min64(longest, (int64_t)1 << band));
+        for (const Perplexity *p = results; p < results + lengths.count; p++)
+            if (p->band_targets[band])
+                printf("%12.3f", exp(p->band_loss[band] / (double)p->band_targets[band]));
+            else
+                printf("%12s", "-");
+    }
+    putchar('\n');
+}
+
+static void show_progress(int64_t length, double share) {
+    if (progress_is_due()) progress(share, "length %" PRId64, length);
 }
 
 bool command_perplexity(Command *command, Error *error) {
@@ -61,14 +73,22 @@ bool command_perplexity(Command *command, Error *error) {
            "BOS\n\n%8s%8s%10s%12s%15s\n",
            end - 1, "length", "stride", "loss", "perplexity", "bits per byte");
     json_t *results = json_keep(command->arena, json_array());
-    Perplexity p = {0};
+    Perplexity *all = NEW(command->arena, Perplexity, s->lengths.count);
     for (int64_t i = 0; i < s->lengths.count; i++) {
         int64_t length = s->lengths.items[i];
         if (length >= end)
             note("The data has only %" PRId64 " targets, so no window reaches %" PRId64, end - 1, length);
-        Windows windows = {
-            corpus, 0, end, length, .stride = s->stride ? s->stride : length, .tokenizer = llm->tokenizer};
+        Windows windows = {corpus,
+                           0,
+                           end,
+                           length,
+                           .stride = s->stride ? s->stride : length,
+                           .tokenizer = llm->tokenizer,
+                           .progress = show_progress};
+        Perplexity p;
         if (!eval_perplexity(&p, llm, &windows, error)) return false;
+        all[i] = p;
+        progress_clear();
         double loss = p.tally.loss / (double)p.tally.targets;
         if (!isfinite(loss)) return FAIL(error, "the loss is not finite; the model's weights are damaged");
         printf("%8" PRId64 "%8" PRId64 "%10.4f%12.3f", length, windows.stride, loss, exp(loss));
@@ -76,7 +96,7 @@ bool command_perplexity(Command *command, Error *error) {
         fflush(stdout);
         json_array_append_new(results, result_json(&p, &windows));
     }
-    print_bands(&p, s->lengths.items[s->lengths.count - 1]);
+    print_bands(all, s->lengths);
     if (s->json) print_json(json_pack("{sO}", "lengths", results));
     return true;
 }

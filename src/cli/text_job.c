@@ -2,6 +2,7 @@
 #include "cli/text_job.h"
 
 #include "cli/terminal.h"
+#include "llm/pairs.h"
 #include "llm/sources.h"
 #include "train/run.h"
 
@@ -69,6 +70,7 @@ static bool open_text(TextJob *t, Error *error) {
     Command *command = t->job.command;
     Settings *s = command->settings;
     if (!s->data.count) return FAIL_USAGE(error, "give --data PATH or --task addition");
+    if (holds_pairs(s->data.items[0])) return open_pairs(t, error);
     CorpusSource source = {s->data, .raw_tokens = s->raw_tokens, .threads = command->backend->threads};
     if (!refuse_options(command, "max-digits probe-items output-tokens", "to plain text", error) ||
         !find_tokenizer(t, &source, error))

@@ -29,3 +29,8 @@ int64_t trained_option(const Command *command, const char *name);
 bool open_addition(TextJob *t, Error *error);
 bool open_probe(TextJob *t, Error *error);
 bool open_noise(TextJob *t);
+
+// pairs_job.c
+
+bool open_pairs(TextJob *t, Error *error);
+void note_cuts(const int64_t cuts[3], int64_t room); // from how many prompts have each Cut

@@ -24,7 +24,8 @@ typedef struct {
     uint64_t seed;
     int64_t stride;      // if not shuffled: between windows, each scoring only what is new; 0 for `length`
     bool mask_documents; // no token attends to an earlier document
-    const Tokenizer *tokenizer; // to count bytes with; may be NULL
+    const Tokenizer *tokenizer;                     // to count bytes with; may be NULL
+    void (*progress)(int64_t length, double share); // of a pass, before each batch; may be NULL
 } Windows;
 
 Source *windows_source(Arena *arena, const Windows *windows);

@@ -31,6 +31,7 @@ static bool fill(const Source *source, Batch *batch, const int64_t *numbers, int
     const WindowSource *s = (const WindowSource *)source;
     const Windows *w = &s->windows;
     batch->length = w->length;
+    if (w->progress) w->progress(w->length, (double)numbers[0] / (double)source->examples);
     for (int64_t i = 0; i < count; i++) {
         int64_t start = window_start(s, numbers[i]), size = min64(w->length + 1, w->end - start);
         corpus_read(w->corpus, s->tokens, start, size);

@@ -3,6 +3,7 @@
 
 #include "base/files.h"
 #include "base/input.h"
+#include "base/zip.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -23,7 +24,8 @@ int64_t utf8_valid_prefix(const char *text, int64_t size) {
 
 // A file as blocks of whole characters, without its byte order mark and with LF for CRLF.
 typedef struct {
-    Input *input;
+    Input *input; // or
+    Zipped *zipped;
     const char *path;
     int64_t line;
     bool started;
@@ -36,6 +38,7 @@ static Window *window_open(Arena *arena, const char *path, Error *error) {
     Window *window = NEW(arena, Window, 1);
     window->path = path;
     window->line = 1;
+    if (path_is_zipped(path)) return (window->zipped = zipped_open(arena, path, error)) ? window : NULL;
     window->input = input_open(arena, path, error);
     return window->input ? window : NULL;
 }
@@ -44,8 +47,9 @@ static Window *window_open(Arena *arena, const char *path, Error *error) {
 static int64_t window_next(Window *window, Error *error) {
     char *text = window->text;
     memcpy(text, window->held, window->held_size);
-    int64_t size =
-        input_read(window->input, text + window->held_size, TEXT_PART_BYTES - window->held_size, error);
+    int64_t room = TEXT_PART_BYTES - window->held_size,
+            size = window->zipped ? zipped_read(window->zipped, text + window->held_size, room, error)
+                                  : input_read(window->input, text + window->held_size, room, error);
     if (size < 0) return -1;
     size += window->held_size;
     bool more = size == TEXT_PART_BYTES;
@@ -141,7 +145,8 @@ struct TextReader {
     JsonLines *lines;
     const char *rest; // of the current row's text
     int64_t rest_size;
-    bool any_text; // in this file
+    const json_t *output; // of the current row, still to come
+    bool any_text;        // in this file
 };
 
 static bool is_empty_file(const char *path) {
@@ -154,7 +159,10 @@ static bool list_files(Strings *files, Arena *arena, Strings paths, Error *error
     if (paths.count == 0) return FAIL_USAGE(error, "no text was given; name a file or folder with --data");
     for (int64_t i = 0; i < paths.count; i++) {
         Strings found = {0};
-        if (!folder_walk(&found, arena, paths.items[i], error)) return false;
+        if (path_is_zipped(paths.items[i]))
+            PUSH(arena, found, paths.items[i]);
+        else if (!folder_walk(&found, arena, paths.items[i], error))
+            return false;
         int64_t before = files->count;
         for (int64_t j = 0; j < found.count; j++)
             if (!is_empty_file(found.items[j])) PUSH(arena, *files, found.items[j]);
@@ -170,7 +178,11 @@ int64_t text_size_on_disk(Strings paths, Error *error) {
     if (!list_files(&files, &arena, paths, error)) return -1;
     int64_t size = 0;
     struct stat status;
-    for (int64_t i = 0; i < files.count; i++) size += stat(files.items[i], &status) ? 0 : status.st_size;
+    for (int64_t i = 0; i < files.count; i++) {
+        const Zipped *zipped =
+            path_is_zipped(files.items[i]) ? zipped_open(&arena, files.items[i], error) : NULL;
+        size += zipped ? zipped_size(zipped) : stat(files.items[i], &status) ? 0 : status.st_size;
+    }
     return size;
 }
 
@@ -186,29 +198,41 @@ TextReader *text_open(Arena *arena, Strings paths, Error *error) {
     return list_files(&reader->files, arena, paths, error) ? reader : NULL;
 }
 
-static bool open_next_file(TextReader *reader, Error *error) {
+bool path_is_json_lines(const char *path) {
     static const char *const ENDINGS[] = {".jsonl",    ".ndjson",    ".json",
                                           ".jsonl.gz", ".ndjson.gz", ".json.gz"};
-    reader->path = reader->files.items[reader->next_file++];
     for (int i = 0; i < COUNT(ENDINGS); i++)
-        if (path_has_ending(reader->path, ENDINGS[i]))
-            return (reader->lines = json_lines_open(&reader->file_arena, reader->path, error));
+        if (path_has_ending(path, ENDINGS[i])) return true;
+    return false;
+}
+
+static bool open_next_file(TextReader *reader, Error *error) {
+    reader->path = reader->files.items[reader->next_file++];
+    if (path_is_json_lines(reader->path))
+        return (reader->lines = json_lines_open(&reader->file_arena, reader->path, error));
     return (reader->window = window_open(&reader->file_arena, reader->path, error));
+}
+
+static int next_row_text(const json_t **text, TextReader *reader, Error *error) {
+    JsonRow row;
+    int status = json_lines_next(reader->lines, &row, error);
+    if (status <= 0 || json_is_string(*text = json_object_get(row.value, "text"))) return status;
+    *text = json_object_get(row.value, "input");
+    reader->output = json_object_get(row.value, "output");
+    if (json_is_string(*text) && json_is_string(reader->output)) return 1;
+    error_set(error, false, "%s, line %" PRId64 ": %s", row.path, row.line,
+              *text || reader->output ? "\"input\" and \"output\" must both be strings; give every row both"
+                                      : "no \"text\" string; put each document in that field");
+    return -1;
 }
 
 static int next_in_rows(TextReader *reader, TextPart *part, Error *error) {
     part->starts_document = reader->rest_size == 0;
     while (reader->rest_size == 0) {
-        JsonRow row;
-        int status = json_lines_next(reader->lines, &row, error);
+        const json_t *text = reader->output;
+        reader->output = NULL;
+        int status = text ? 1 : next_row_text(&text, reader, error);
         if (status <= 0) return status;
-        const json_t *text = json_object_get(row.value, "text");
-        if (!json_is_string(text)) {
-            error_set(error, false,
-                      "%s, line %" PRId64 ": no \"text\" string; put each document in that field", row.path,
-                      row.line);
-            return -1;
-        }
         reader->rest = json_string_value(text);
         reader->rest_size = (int64_t)json_string_length(text);
     }

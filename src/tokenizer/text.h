@@ -6,6 +6,7 @@
 //     return status == 0;
 #pragma once
 
+#include "base/files.h"
 #include "base/json.h"
 
 enum { TEXT_PART_BYTES = 1 << 16, MAX_JSON_LINE_BYTES = 1 << 28 };
@@ -23,7 +24,14 @@ typedef struct {
 
 typedef struct JsonLines JsonLines;
 
-// One file, whatever its name. Blank lines are skipped; a file with no rows is an error.
+static inline Bytes string_bytes(const json_t *string) { // {0} for anything else
+    return (Bytes){(const uint8_t *)json_string_value(string), (int64_t)json_string_length(string)};
+}
+
+bool path_is_json_lines(const char *path); // by its name
+
+// One file, whatever its name, perhaps in a zip (base/zip.h). Blank lines are skipped; a file with no rows is
+// an error.
 JsonLines *json_lines_open(Arena *arena, const char *path, Error *error);
 int json_lines_next(JsonLines *lines, JsonRow *row, Error *error); // 1, or 0 at the end, or -1 on failure
 
@@ -37,7 +45,8 @@ typedef struct {
 
 typedef struct TextReader TextReader;
 
-// A plain file is one document. So is the `text` of each row in a .jsonl, .ndjson or .json file.
+// A plain file is one document. So is the `text` of each row in a .jsonl, .ndjson or .json file;
+// a row without one gives two, its `input` and its `output`.
 TextReader *text_open(Arena *arena, Strings paths, Error *error);
 int text_next(TextReader *reader, TextPart *part, Error *error); // 1, or 0 at the end, or -1 on failure
 
