@@ -1,0 +1,44 @@
+// Turns MODEL into a folder: a path as it is, or a hub name through the cache.
+#include "base/hub.h"
+#include "cli/settings.h"
+#include "cli/terminal.h"
+#include "nn/folder.h"
+
+#include <string.h>
+
+static void show_download(const char *file, int64_t done, int64_t total) {
+    SCOPED_ARENA(scratch);
+    if (done && progress_is_due())
+        progress(total ? (double)done / (double)total : -1, "%s: %s", file,
+                 bytes_text(&scratch, (double)done));
+}
+
+// Spares the download of weights that could not be used.
+static bool is_supported(const char *folder, Error *error) {
+    SCOPED_ARENA(scratch);
+    const json_t *config = folder_config(&scratch, folder, error);
+    if (!config ||
+        !(json_member(config, "image_size") ? vit_config_read(&(VitConfig){0}, &scratch, folder, error)
+                                            : llm_folder_open(&(LlmFolder){0}, &scratch, folder, error)))
+        return false;
+    note("Downloading the model into %s", folder);
+    return true;
+}
+
+const char *find_model(const Command *command, const char *name, Error *error) {
+    if (path_exists(name)) return name;
+    bool on_hub = hub_is_name(name);
+    const char *folder = on_hub ? hub_cached(command->arena, name) : NULL;
+    if (folder) return folder;
+    // With a folder called runs here, runs/missing is a mistyped path.
+    if (!on_hub || path_exists(arena_format(command->arena, "%.*s", (int)strcspn(name, "/"), name))) {
+        error_set(error, false,
+                  "%s does not exist; give the folder of a run or a model, or a hub name such as "
+                  "openai-community/gpt2",
+                  name);
+        return NULL;
+    }
+    folder = hub_download(command->arena, name, (HubCallbacks){show_download, is_supported}, error);
+    progress_clear();
+    return folder;
+}
