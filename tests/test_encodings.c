@@ -161,7 +161,7 @@ static void check_gradients(const Subject *s) {
 
 static Defects defects_of(const Subject *s) {
     Error error;
-    Defects defects;
+    Defects defects = {0};
     assert_ok(s->llm ? text_symmetry(&defects, s->llm, s->tokens, SEQUENCES, &error)
                      : image_symmetry(&defects, s->vit, s->pixels, SEQUENCES, &error));
     return defects;
@@ -177,7 +177,7 @@ static void check_shifts(const Subject *s) {
     Defects defects = defects_of(s);
     const Positions *p = s->positions;
     for (int axis = 0; axis < p->grid.axes; axis++)
-        assert_symmetry(s, (const char *[]){"x", "y", "z"}[axis], defects.shift_along[axis],
+        assert_symmetry(s, (char[]){(char)('x' + axis), 0}, defects.shift_along[axis],
                         p->grid.class_token ? positions_have(p, "none") : positions_relative(p, axis));
 }
 

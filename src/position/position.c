@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `part` is declared here
 #define EACH_CHOSEN(part, p) for (const Encoding *const *part = (p)->parts; *(part); (part)++)
 
 const Encoding ENCODING_NONE = {
