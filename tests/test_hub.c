@@ -47,7 +47,7 @@ static const char *sum_of(Arena *arena, Bytes file, bool git) {
     return hex;
 }
 
-static void answer(FILE *out, const Hub *hub, const char *target, bool store, Fault fault) {
+static void answer(FILE *out, const Hub *hub, const char *target, bool store, bool head, Fault fault) {
     SCOPED_ARENA(arena);
     const char *name = strrchr(target, '/') + 1;
     bool large = path_has_ending(name, ".safetensors"),
@@ -62,7 +62,7 @@ static void answer(FILE *out, const Hub *hub, const char *target, bool store, Fa
     if (fault == OTHER_TYPE && !strcmp(name, "config.json")) strstr(body, "\"llama\"")[1] = 'm';
     bool redirects = large && !store;
     fprintf(out, "HTTP/1.0 %d OK\r\nX-Repo-Commit: " COMMIT "\r\n", redirects ? 302 : 200);
-    if (fault != CUTS_WITHOUT_SUMS) {
+    if (fault != CUTS_WITHOUT_SUMS && (head || fault != FLIPS_SMALL_FILE)) { // a mirror may tell only HEAD
         const char *sum = sum_of(&arena, (Bytes){(uint8_t *)body, file.size}, !large);
         if (redirects)
             fprintf(out, "X-Linked-Etag: \"%s\"\r\nX-Linked-Size: %" PRId64 "\r\n", sum, file.size);
@@ -73,21 +73,21 @@ static void answer(FILE *out, const Hub *hub, const char *target, bool store, Fa
     fputs("\r\n", out);
     if (victim && (fault == FLIPS_A_BIT || fault == FLIPS_SMALL_FILE)) body[file.size - 1] ^= 1;
     if (victim && (fault == CUTS_SHORT || fault == CUTS_WITHOUT_SUMS)) file.size -= 100;
-    if (!redirects) fwrite(body, 1, file.size, out);
+    if (!redirects && !head) fwrite(body, 1, file.size, out);
 }
 
-// Logs a line for each request: "hub" or "store", the target, and "token" if that came too.
+// Logs a line for each request: "hub" or "store", "token" if that came too, and the target.
 static void serve(const Hub *hub, bool store, Fault fault) {
     for (int client; (client = accept(hub->sockets[store], NULL, NULL)) >= 0;) {
         FILE *in = fdopen(dup(client), "r"), *out = fdopen(client, "w"), *log = fopen(hub->log, "a");
-        char line[1024], target[512];
+        char line[1024], method[8], target[512];
         bool token = false;
-        if (!in || !out || !log || fscanf(in, "GET %511s", target) != 1) break;
+        if (!in || !out || !log || fscanf(in, "%7s %511s", method, target) != 2) break;
         while (fgets(line, sizeof line, in) && strcmp(line, "\r\n") != 0)
             token |= strstr(line, TOKEN) != NULL;
         fprintf(log, "%s%s %s\n", store ? "store" : "hub", token ? " token" : "", target);
         fclose(log);
-        answer(out, hub, target, store, fault);
+        answer(out, hub, target, store, !strcmp(method, "HEAD"), fault);
         fclose(out);
         fclose(in);
     }

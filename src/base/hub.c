@@ -104,7 +104,7 @@ typedef struct {
     CURL *curl;
 } Download;
 
-// What the answers to one request said. The linked values describe a file that a redirect leads to.
+// What the answers about one file said. The linked values describe a file that a redirect leads to.
 typedef struct {
     const Download *download;
     const char *file, *commit, *etag, *linked_etag, *linked_size;
@@ -114,7 +114,7 @@ static size_t on_header(char *line, size_t one, size_t size, void *context) {
     Transfer *t = context;
     const char *const keys[] = {"x-repo-commit:", "etag:", "x-linked-etag:", "x-linked-size:"};
     const char **values[] = {&t->commit, &t->etag, &t->linked_etag, &t->linked_size};
-    if (size > 5 && memcmp(line, "HTTP/", 5) == 0) t->etag = NULL; // that one was a redirect's
+    if (size > 5 && memcmp(line, "HTTP/", 5) == 0) t->etag = NULL; // it was an earlier answer's
     for (int i = 0; i < COUNT(keys); i++) {
         size_t key = strlen(keys[i]);
         if (size < key || strncasecmp(line, keys[i], key) != 0) continue;
@@ -166,12 +166,14 @@ static bool verify(const char **blob, Arena *arena, const Transfer *t, const cha
     return whole || FAIL(error, "it came damaged; try again");
 }
 
-static bool request(long *status, Transfer *t, FILE *stream, Error *error) {
+static bool request(long *status, Transfer *t, FILE *stream, bool head, Error *error) {
     const Download *d = t->download;
     char *escaped = curl_easy_escape(d->curl, t->file, 0);
     arena_defer(d->arena, curl_free, escaped);
     curl_easy_setopt(d->curl, CURLOPT_URL,
                      arena_format(d->arena, "%s/%s/resolve/main/%s", d->endpoint, d->name, escaped));
+    curl_easy_setopt(d->curl, head ? CURLOPT_NOBODY : CURLOPT_HTTPGET, 1L);
+    curl_easy_setopt(d->curl, CURLOPT_FOLLOWLOCATION, (long)!head);
     curl_easy_setopt(d->curl, CURLOPT_WRITEDATA, stream);
     curl_easy_setopt(d->curl, CURLOPT_HEADERDATA, t);
     curl_easy_setopt(d->curl, CURLOPT_XFERINFODATA, t);
@@ -181,6 +183,8 @@ static bool request(long *status, Transfer *t, FILE *stream, Error *error) {
         return FAIL(error, "cannot write in %s: %s; make room, or set HF_HOME", d->root, strerror(errno));
     if (code)
         return FAIL(error, "%s; check the network and HF_ENDPOINT, and try again", curl_easy_strerror(code));
+    if (head && *status == 200 && !t->linked_etag) t->linked_etag = t->etag;
+    if (head) return true;
     // The hub answers 401 for a model that does not exist, too.
     if (*status == 401 || *status == 403)
         return FAIL(error,
@@ -204,7 +208,10 @@ static bool fetch_file(Download *d, const char *file, bool required, Error *erro
     Output *output = output_open(&scratch, path_join(&scratch, d->root, "blobs/download"), error);
     Transfer t = {d, .file = file};
     long status = 0;
-    if (!output || !request(&status, &t, output->stream, error)) return false;
+    // Some mirrors give the commit and the checksum only in answer to HEAD.
+    if (!output || !request(&status, &t, output->stream, true, error) ||
+        !request(&status, &t, output->stream, false, error))
+        return false;
     if (status == 404 && required)
         return FAIL(error, "the hub has no such file; %s",
                     d->commit ? "choose a model with weights in safetensors" : "check the name");
@@ -257,7 +264,6 @@ static bool open_client(Download *d, Error *error) {
     if (!(d->curl = curl_easy_init())) return FAIL(error, "cannot start libcurl");
     arena_defer(d->arena, curl_easy_cleanup, d->curl);
     curl_easy_setopt(d->curl, CURLOPT_USERAGENT, "phasor");
-    curl_easy_setopt(d->curl, CURLOPT_FOLLOWLOCATION, 1L);
     curl_easy_setopt(d->curl, CURLOPT_MAXREDIRS, 8L);
     curl_easy_setopt(d->curl, CURLOPT_CONNECTTIMEOUT, 10L);
     curl_easy_setopt(d->curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
