@@ -130,6 +130,7 @@ static void image_commands_agree(void **state) {
         assert_int_equal(number_at(item(plain, "sizes", i), "loss") ==
                              number_at(item(scaled, "sizes", i), "loss"),
                          i == 0);
+    scratch_text(&arena, "images/a", "LICENSE", "not a picture");
     const json_t *named = JSON("classify vit images/b/1.png images/a --top 2 --json");
     assert_string_equal(text_at(item(named, "images", 0), "label"), "b");
     assert_string_equal(text_at(item(named, "images", 10), "label"), "a");
@@ -160,8 +161,17 @@ static void volumes_train_and_resize(void **state) {
     assert_near(number_at(item(JSON("eval accuracy solid --data volumes --sizes 4,2x4x8 --json"), "sizes", 1),
                           "accuracy"),
                 1, 0);
+    scratch_npy(&arena, ".", "bright.npy",
+                (NpyFile){"<f4", "4, 4, 4", values + 64, .size = 64 * sizeof(float)});
+    assert_contains(OK("classify solid bright.npy").out, "bright.npy\t1\t");
     const json_t *symmetry = JSON("eval symmetry solid --data volumes --json");
     assert_true(number_at(symmetry, "shift_defect_x") * 10 < number_at(symmetry, "shift_defect_z"));
+    (void)state;
+}
+
+static void a_patch_may_be_one_grey_pixel(void **state) {
+    OK("train --model vit --data images --patch 1 " TINY "--steps 40 --out pixels");
+    assert_near(number_at(JSON("eval accuracy pixels --data images --json"), "accuracy"), 1, 0);
     (void)state;
 }
 
@@ -260,7 +270,7 @@ static void bad_input_gets_one_line(void **state) {
     for (int64_t i = 0; i < COUNT(cases); i++)
         assert_stopped(phasor(&arena, "%s", cases[i].command), cases[i].status, cases[i].words);
     assert_false(path_exists("runs"));
-    assert_contains(OK("train --model vit --data broken --skip-bad-images --patch 2 " TINY "--steps 1").err,
+    assert_contains(OK("train --model vit --data broken --skip-bad-images " TINY "--steps 1").err,
                     "Skipped 1 ");
     assert_true(path_exists("runs/1/model.safetensors"));
     (void)state;
@@ -270,7 +280,7 @@ static void runs_are_not_lost(void **state) {
     write_text("changing.txt", 50);
     write_images("changing", 2);
     const char *commands[] = {"--data changing.txt --tokenizer bytes --seq-len 16",
-                              "--model vit --data changing --patch 2"};
+                              "--model vit --data changing"};
     for (int i = 0; i < 2; i++) {
         OK("train %s " TINY "--steps 2 --out kept --overwrite", commands[i]);
         copy_start(".", "before", "kept/model.safetensors", INT64_MAX);
@@ -290,7 +300,7 @@ static void runs_are_not_lost(void **state) {
 static void validation_does_not_disturb_training(void **state) {
     for (int every = 0; every <= 2; every += 2)
         OK("train " TEXT TINY "--pos random-rope+abacus --dropout 0.1 --val-fraction 0.001 --steps 9 "
-                              "--eval-every %d --out every-%d",
+           "--eval-every %d --out every-%d",
            every, every);
     assert_contains(file_text(&arena, "every-2/metrics.jsonl"), "{\"step\": 4, \"val_loss\"");
     assert_true(files_equal("every-0/model.safetensors", "every-2/model.safetensors"));
@@ -381,6 +391,7 @@ int main(void) {
         cmocka_unit_test(addition_is_learned_and_scored),
         cmocka_unit_test(image_commands_agree),
         cmocka_unit_test(volumes_train_and_resize),
+        cmocka_unit_test(a_patch_may_be_one_grey_pixel),
         cmocka_unit_test(other_commands_report),
         cmocka_unit_test(longer_training_keeps_the_encoding),
         cmocka_unit_test(bad_input_gets_one_line),

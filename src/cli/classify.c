@@ -5,6 +5,7 @@
 
 #include <ctype.h>
 #include <math.h>
+#include <string.h>
 
 typedef struct {
     const Command *command;
@@ -49,8 +50,14 @@ bool command_classify(Command *command, Error *error) {
     const Settings *s = command->settings;
     Arena *arena = command->arena;
     Strings paths = {0};
-    for (int64_t i = 0; i < s->files.count; i++)
-        if (!folder_walk(&paths, arena, s->files.items[i], error)) return false;
+    for (int64_t i = 0; i < s->files.count; i++) {
+        const char *named = s->files.items[i];
+        Strings found = {0};
+        if (!folder_walk(&found, arena, named, error)) return false;
+        for (const char **path = found.items; path < found.items + found.count; path++)
+            if (strcmp(*path, named) == 0 || is_picture_in(named, *path) || path_has_ending(*path, ".npy"))
+                PUSH(arena, paths, *path);
+    }
     if (!paths.count) return FAIL_USAGE(error, "name at least one image: phasor classify MODEL IMAGE...");
     Vit *vit = vit_load(arena, command->backend, s->model, &s->position.scaling, error);
     if (!vit) return false;

@@ -15,7 +15,7 @@ Weight *weights_declare(Weights *weights, const WeightSpec *spec) {
         weight->value.rows += part->rows;
     }
     int64_t count = weight->value.rows * spec->cols;
-    if (spec->cols == 1) weight->value = matrix_of(NULL, 1, count);
+    if (spec->cols == 1 && !spec->shape.rank) weight->value = matrix_of(NULL, 1, count);
     weights->count += count;
     weights->capacity += spec->frozen ? 0 : round_up(count, 16);
     if (spec->file_name) weight->spec.file_name = arena_format(weights->arena, "%s", spec->file_name);

@@ -2,6 +2,7 @@
 #include "base/machine.h"
 #include "base/random.h"
 #include "vision/dataset_formats.h"
+#include "vision/decode.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -93,6 +94,8 @@ Dataset *dataset_open(Arena *arena, const DatasetSource *source, Error *error) {
 }
 
 bool dataset_read(const Dataset *dataset, const Split *split, int64_t index, Image *out, Error *error) {
+    if (split->paths && path_has_ending(split->paths[index], ".npy")) // its values may have any range
+        return image_load(out, split->paths[index], error);
     if (split->paths && !(split->items && image_shape_equal(split->format.shape, out->shape) &&
                           dataset->cached_fit == out->fit))
         return load_rounded(out, split->paths[index], error);

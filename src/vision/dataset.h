@@ -38,6 +38,9 @@ typedef struct {
     uint64_t hash;
 } Dataset;
 
+// Whether a file found beneath the folder is meant as a picture, by its name.
+bool is_picture_in(const char *folder, const char *path);
+
 Dataset *dataset_open(Arena *arena, const DatasetSource *source, Error *error);
 
 // Decodes image files once, to bytes at the shape and fit of `like`, if source.memory allows. That changes

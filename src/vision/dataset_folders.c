@@ -35,9 +35,9 @@ static bool has_litter(const char *path) {
     return false;
 }
 
-static bool has_image_ending(const char *path) {
+bool is_picture_in(const char *folder, const char *path) {
     for (int64_t i = 0; i < COUNT(IMAGE_ENDINGS); i++)
-        if (path_has_ending(path, IMAGE_ENDINGS[i])) return true;
+        if (path_has_ending(path, IMAGE_ENDINGS[i])) return !has_litter(path + strlen(folder));
     return false;
 }
 
@@ -59,8 +59,7 @@ static bool list_split(Dataset *dataset, Split *split, Arena *arena, Strings fol
         Strings files = {0};
         if (!folder_walk(&files, arena, folder, error)) return false;
         for (int64_t j = 0; j < files.count; j++)
-            if (has_image_ending(files.items[j]) && !has_litter(files.items[j] + strlen(folder)))
-                PUSH(arena, paths, files.items[j]);
+            if (is_picture_in(folder, files.items[j])) PUSH(arena, paths, files.items[j]);
         if (paths.count == labels.count) continue;
         if (split == &dataset->train) PUSH(arena, *names, name);
         if (names->count > DATASET_MAX_CLASSES)
