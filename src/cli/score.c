@@ -17,7 +17,8 @@ static bool read_ids(Ids *ids, Arena *arena, const Llm *llm, const json_t *row, 
         const json_t *id = json_array_get(list, i);
         if (!json_is_integer(id) || json_integer_value(id) < 0 ||
             json_integer_value(id) >= llm->config.vocab_size)
-            return FAIL(error, "item %zu of `ids` is outside the model's vocabulary, 0 to %" PRId64, i,
+            return FAIL(error,
+                        "item %zu of `ids` is not a whole number in the model's vocabulary, 0 to %" PRId64, i,
                         llm->config.vocab_size - 1);
         PUSH(arena, *ids, (int32_t)json_integer_value(id));
     }

@@ -62,9 +62,11 @@ typedef struct {
     int64_t capacity; // floats in a block of gradients
 } Weights;
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `part` is declared here
 #define EACH_PART(part, weight)                                                                              \
     for (const Part *part = (weight)->spec.parts; (part) < (weight)->spec.parts + MAX_PARTS && (part)->name; \
          (part)++)
+// NOLINTEND(bugprone-macro-parentheses)
 
 Weights weights_open(Arena *arena, Backend *backend);
 
