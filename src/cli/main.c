@@ -19,6 +19,8 @@ typedef struct {
 
 static const Entry COMMANDS[] = {
     {"train", TRAIN, command_train, "Train a language model or a vision transformer"},
+    {"compare", COMPARE, command_compare, "Train and test several encodings, and say which is better"},
+    {"report", REPORT, command_report, "Compare runs that are already trained"},
     {"generate", GENERATE, command_generate, "Continue a prompt"},
     {"score", SCORE, command_score, "Print the log-probability of each token"},
     {"classify", CLASSIFY, command_classify, "Name the class of images"},

@@ -3,6 +3,7 @@
 
 #include "base/options.h"
 #include "llm/generate.h"
+#include "study/choices.h"
 #include "train/trainer.h"
 #include "vision/images.h"
 
@@ -24,8 +25,11 @@ enum {
     PASSKEY = 1 << 14,
     SCROLLS = 1 << 15,
     EXPORT = 1 << 16,
+    COMPARE = 1 << 17,
+    REPORT = 1 << 18,
+    INSPECT = 1 << 19,
     LOADS = GENERATE | SCORE | CLASSIFY | ADDITION | PERPLEXITY | ACCURACY | SYMMETRY | PASSKEY | SCROLLS |
-            EXPORT,
+            EXPORT | INSPECT,
 };
 
 typedef enum { FAMILY_LLAMA, FAMILY_GPT2, FAMILY_VIT } Family;
@@ -83,6 +87,12 @@ typedef struct {
     const char *scrolls_task, *split, *predictions;
     bool rank_only;
     StoredType stored_type;
+    double from, to;
+
+    const char *study, *rates;
+    Strings changes, test_data;
+    int64_t seeds, jobs, test_digits;
+    Measure measure;
 } Settings;
 
 extern const Option OPTIONS[];
@@ -120,4 +130,7 @@ bool command_prepare(Command *command, Error *error);
 bool command_tokenizer_train(Command *command, Error *error);
 bool command_encode(Command *command, Error *error);
 bool command_decode(Command *command, Error *error);
+bool command_compare(Command *command, Error *error);
+bool command_report(Command *command, Error *error);
+bool command_inspect(Command *command, Error *error);
 bool command_encodings(Command *command, Error *error);

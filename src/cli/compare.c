@@ -1,0 +1,227 @@
+// phasor compare
+#include "cli/compare.h"
+
+#include "base/fields.h"
+#include "base/files.h"
+#include "base/machine.h"
+#include "base/options_rows.h"
+#include "cli/terminal.h"
+#include "train/run.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <libgen.h>
+#include <stdlib.h>
+#include <string.h>
+
+static volatile sig_atomic_t stop_signal;
+
+static void ask_to_stop(int number) { stop_signal = number; }
+
+static void report(void *context, const Child *ended, double share, int64_t done, int64_t count) {
+    SCOPED_ARENA(scratch);
+    double *started = context;
+    const json_t *loss = ended ? json_member(ended->result, "val_loss") : NULL;
+    if (ended && ended->fault) note("%s: %s", ended->label, ended->fault);
+    if (loss && ended->state == CHILD_DONE && !stop_signal)
+        note("[%" PRId64 "/%" PRId64 "] %s: validation loss %.4f", done, count, ended->label,
+             json_number_value(loss));
+    if (!*started) *started = seconds_now();
+    if (progress_is_due() && share > 0)
+        progress(share, "%" PRId64 " of %" PRId64 " done, %s left", done, count,
+                 time_text(&scratch, (seconds_now() - *started) / share * (1 - share)));
+    if (done == count) *started = 0, progress_clear();
+}
+
+Runner make_runner(Command *command) {
+    const Settings *s = command->settings;
+    struct sigaction action = {.sa_handler = ask_to_stop, .sa_flags = SA_RESETHAND | SA_RESTART};
+    sigaction(SIGINT, &action, NULL);
+    action.sa_flags = SA_RESTART;
+    sigaction(SIGTERM, &action, NULL);
+    signal(SIGCHLD, SIG_DFL); // if it were ignored, there would be no children to wait for
+    return (Runner){{command->arena, s->backend.threads ? s->backend.threads : usable_cores(), &stop_signal,
+                     report, NEW(command->arena, double, 1)},
+                    .jobs = s->jobs ? s->jobs : s->backend.device == DEVICE_CUDA};
+}
+
+// Those of the rows that were given, as a configuration would store them.
+static json_t *given_options(const Command *command, const char *names, bool all_saved) {
+    Options *options = command->options;
+    Option *table = NEW(command->arena, Option, OPTION_COUNT);
+    for (int64_t i = 0; i < OPTION_COUNT; i++) {
+        table[i] = OPTIONS[i];
+        table[i].saved =
+            options->given[i] && ((all_saved && table[i].saved) || choice_index(names, table[i].name) >= 0);
+        table[i].path = false;
+    }
+    Options view = *options;
+    view.table = table;
+    return options_save(&view);
+}
+
+static const char *absolute(Arena *arena, const char *path, Error *error) {
+    char *real = realpath(path, NULL);
+    if (real) arena_defer(arena, free, real);
+    if (!real) error_set(error, false, "cannot open %s: %s", path, strerror(errno));
+    return real;
+}
+
+json_t *test_options(const Command *command) {
+    json_t *options =
+        given_options(command, "test-data|test-digits|lengths|sizes|problems|depths|trials|examples", false);
+    json_object_set(options, "data", json_member(options, "test-data"));
+    json_object_set(options, "max-digits", json_member(options, "test-digits"));
+    json_object_del(options, "test-data"), json_object_del(options, "test-digits");
+    return options;
+}
+
+static json_t *list_of(Arena *arena, const char *text, bool numbers) {
+    json_t *list = json_keep(arena, json_array());
+    Strings words = split_words(arena, text, ",");
+    EACH (word, words) {
+        char *end;
+        json_t *number = json_keep(arena, json_real(strtod(*word, &end)));
+        json_array_append_new(list,
+                              numbers && number && !*end ? json_incref(number) : json_string_nocheck(*word));
+    }
+    return list;
+}
+
+static void update(json_t *domain, const char *key, Arena *arena, const json_t *options) {
+    if (json_object_size(options) && (!json_member(domain, key) || json_is_object(json_member(domain, key))))
+        json_object_set(domain, key, options_merge(arena, json_member(domain, key), options));
+}
+
+static bool apply_change(json_t *domains, Arena *arena, const char *change, const char *here, Error *error) {
+    const char *equals = strchr(change, '='), *dot = equals ? memrchr(change, '.', equals - change) : NULL;
+    for (size_t i = 0; dot && i < json_array_size(domains); i++) {
+        const char *name = json_string_value(json_member(json_array_get(domains, i), "name"));
+        if (!name || strcmp(name, arena_format(arena, "%.*s", (int)(dot - change), change)) != 0) continue;
+        json_t *value = json_keep(arena, json_loads(equals + 1, JSON_DECODE_ANY, NULL)),
+               *options = json_keep(arena, json_object());
+        json_object_set(options, arena_format(arena, "%.*s", (int)(equals - dot - 1), dot + 1),
+                        value ? value : json_keep(arena, json_string(equals + 1)));
+        if (!json_object_size(options)) break;
+        study_anchor_paths(options, here);
+        return update(json_array_get(domains, i), "train", arena, options), true;
+    }
+    return FAIL_USAGE(
+        error, "--set takes DOMAIN.NAME=VALUE, in UTF-8, for a domain of the study, not \"%.80s\"", change);
+}
+
+// The study's JSON: the file's, or else one domain. The command line overrides it in every domain.
+static json_t *describe_study(const Command *command, Error *error) {
+    Arena *arena = command->arena;
+    const Settings *s = command->settings;
+    json_t *train = given_options(command, "max-time|save-every|eval-every|device|recompute", true),
+           *eval = test_options(command), *json;
+    const char *here = absolute(arena, ".", error), *home;
+    if (!here) return NULL;
+    study_anchor_paths(train, here), study_anchor_paths(eval, here);
+    if (s->study) {
+        if (!(json = json_read_object(arena, s->study, error)) ||
+            !(home = absolute(arena, dirname(arena_format(arena, "%s", s->study)), error)))
+            return NULL;
+        study_anchor_paths(json, home);
+    } else {
+        const char *name = s->task ? json_string_value(json_member(train, "task"))
+                           : measure_for(train) == MEASURE_ACCURACY ? "images"
+                                                                    : "text";
+        json = json_keep(arena, json_pack("{si s[{ss}]}", "seeds", 3, "domains", "name", name));
+    }
+    json_t *domains = json_member(json, "domains"), *domain;
+    size_t i;
+    if (s->seeds) json_object_set_new(json, "seeds", json_integer(s->seeds));
+    json_array_foreach (domains, i, domain) {
+        update(domain, "train", arena, train), update(domain, "eval", arena, eval);
+        if (s->position.name)
+            json_object_set(domain, "arms", list_of(arena, s->position.name, false)),
+                json_object_del(domain, "pairs");
+        if (s->rates) json_object_set(domain, "rates", list_of(arena, s->rates, true));
+        if (s->measure)
+            json_object_set_new(domain, "measure",
+                                json_string(choice_name(arena, MEASURE_NAMES, s->measure)));
+    }
+    EACH (change, s->changes)
+        if (!apply_change(domains, arena, *change, here, error)) return NULL;
+    return json;
+}
+
+// Finds the mistakes that need no data, before anything is written.
+static bool check_training(const Domain *d, const Arm *arm, Error *error) {
+    SCOPED_ARENA(scratch);
+    Settings settings = {0};
+    Options options = options_open(&scratch, OPTIONS, OPTION_COUNT, TRAIN, &settings);
+    Strings words = {0};
+    words_add_options(&words, &scratch, options_merge(&scratch, d->train, arm->train));
+    if (!options_parse(&options, (int)words.count, (char *const *)words.items, error))
+        return FAIL_AT(error, "%s, %s", d->name, arm->name);
+    EACH (path, settings.data)
+        if (!path_exists(*path))
+            return FAIL(error, "cannot open %s: %s; put the data there, or pass --set %s.data=PATH", *path,
+                        strerror(errno), d->name);
+    return true;
+}
+
+static bool open_folder(Study *study, const Command *command, Error *error) {
+    const char *out = command->settings->out;
+    Arena *arena = command->arena;
+    if (path_exists(out) && !path_is_folder(out))
+        return FAIL(error, "%s is a file; give --out a folder", out);
+    bool other = run_was_started(out) || path_exists(path_join(arena, out, "report.html")) ||
+                 path_exists(path_join(arena, out, "results.csv")) ||
+                 path_exists(path_join(arena, out, "study.json"));
+    if (other && !path_exists(path_join(arena, out, "checks")) &&
+        !(command->settings->study &&
+          strcmp(command->settings->study, path_join(arena, out, "study.json")) == 0))
+        return FAIL(error, "%s holds other results; choose another --out", out);
+    return run_open(arena, out, error) && (study->folder = absolute(arena, out, error));
+}
+
+bool run_study(Study *study, Command *command, const json_t *json, const Runner *runner, Error *error) {
+    Arena *arena = command->arena;
+    if (!study_plan(study, runner, error)) return false;
+    if (!runner->read_only) {
+        Estimate e = study_estimate(study, runner);
+        if (!json_write(path_join(arena, study->folder, "study.json"), json, error)) return false;
+        if (e.runs || command->settings->dry_run)
+            note("%" PRId64 " runs to train, %" PRId64 " at a time: about %s, and then their evaluation",
+                 e.runs, e.side_by_side, time_text(arena, e.seconds));
+        if (command->settings->dry_run && command->settings->json)
+            print_json(json_pack("{sI sf}", "runs", (json_int_t)e.runs, "expected_seconds", e.seconds));
+        if (command->settings->dry_run) return true;
+    }
+    return study_train(study, runner, error) && study_evaluate(study, runner, error) &&
+           present_study(study, command, error);
+}
+
+bool command_compare(Command *command, Error *error) {
+    Settings *s = command->settings;
+    Arena *arena = command->arena;
+    if (!s->study && !s->position.name)
+        return FAIL_USAGE(error, "name the encodings, as in --pos rope,alibi,tape, or a study's file");
+    if (s->recipe.steps && s->max_time) return FAIL_USAGE(error, "give --steps or --max-time, not both");
+    if (s->rates && s->recipe.rate) return FAIL_USAGE(error, "give --lr or --rates, not both");
+    if (s->study && path_is_folder(s->study))
+        s->out = s->out ? s->out : s->study, s->study = path_join(arena, s->study, "study.json");
+    if (!s->out) {
+        const char *name = s->study ? basename(arena_format(arena, "%s", s->study)) : "study";
+        s->out =
+            arena_format(arena, "runs/%.*s", (int)strlen(name) - 5 * path_has_ending(name, ".json"), name);
+    }
+    Study study = {.arena = arena};
+    const json_t *json = describe_study(command, error);
+    if (!json) return false;
+    if (!study_read(&study, json, error)) return s->study && FAIL_AT(error, "%s", s->study);
+    EACH (d, study.domains)
+        EACH (arm, d->arms)
+            if (!check_training(d, arm, error)) return false;
+    if (!open_folder(&study, command, error)) return false;
+    Runner runner = make_runner(command);
+    if (run_study(&study, command, json, &runner, error)) return true;
+    if (!stop_signal) return false;
+    note("Stopped, and nothing is lost. The same command continues the study.");
+    command->stopped_by = stop_signal;
+    return true;
+}

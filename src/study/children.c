@@ -1,0 +1,182 @@
+// Spells out commands, starts them, and keeps what they answer.
+#include "study/children.h"
+
+#include "base/files.h"
+#include "base/machine.h"
+#include "base/random.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+const char *option_text(Arena *arena, const json_t *value) {
+    if (json_is_string(value)) return json_string_value(value);
+    const char *text = "";
+    for (size_t i = 0; i < json_array_size(value); i++)
+        text =
+            arena_format(arena, "%s%s%s", text, i ? "," : "", option_text(arena, json_array_get(value, i)));
+    for (int digits = 15;
+         json_is_number(value) && (!*text || strtod(text, NULL) != json_number_value(value));)
+        text = arena_format(arena, "%.*g", digits++, json_number_value(value));
+    return text;
+}
+
+static int by_text(const void *a, const void *b) {
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+void words_add_options(Strings *words, Arena *arena, const json_t *options) {
+    Strings names = {0};
+    const char *name;
+    json_t *value;
+    json_object_foreach ((json_t *)options, name, value) PUSH(arena, names, arena_format(arena, "%s", name));
+    if (names.count) qsort((void *)names.items, names.count, sizeof *names.items, by_text);
+    for (int64_t i = 0; i < names.count; i++) {
+        value = json_object_get(options, names.items[i]);
+        PUSH(arena, *words, arena_format(arena, "--%s%s", json_is_false(value) ? "no-" : "", names.items[i]));
+        bool paths = json_is_array(value) && path_has_ending(names.items[i], "data");
+        for (size_t j = 0; j < (paths ? json_array_size(value) : !json_is_boolean(value)); j++)
+            PUSH(arena, *words,
+                 arena_format(arena, "%s", option_text(arena, paths ? json_array_get(value, j) : value)));
+    }
+}
+
+const char *words_for_shell(Arena *arena, Strings words) {
+    static const char PLAIN[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=.,:/@%";
+    LIST(char) line = {0};
+    for (int64_t i = 0; i < words.count; i++) {
+        const char *word = words.items[i];
+        bool quoted = !*word || word[strspn(word, PLAIN)];
+        RESERVE(arena, line, 4 * (int64_t)strlen(word) + 4);
+        char *end = stpcpy(line.items + line.count, quoted ? " '" : " ");
+        for (; *word; word++) end = stpcpy(end, *word == '\'' ? "'\\''" : (char[]){*word, 0});
+        line.count = stpcpy(end, quoted ? "'" : "") - line.items;
+    }
+    return arena_format(arena, "phasor%s", line.items ? line.items : "");
+}
+
+const char *options_digest(Arena *arena, const json_t *options) {
+    Strings words = {0};
+    words_add_options(&words, arena, options);
+    Random random = random_named(0, words_for_shell(arena, words));
+    return arena_format(arena, "%010" PRIx64, random_bits(&random) >> 24);
+}
+
+static const char *file_of(const Child *child, Arena *arena, const char *ending) {
+    return arena_format(arena, "%s.%s", child->stem, ending);
+}
+
+void child_recall(Child *child, Arena *arena) {
+    Error absent;
+    child->result = json_read_object(arena, file_of(child, arena, "json"), &absent);
+    child->fault = json_string_value(json_member(child->result, "diverged"));
+    child->state = child->fault ? CHILD_DIVERGED : child->result ? CHILD_DONE : CHILD_WAITING;
+    if (child->fault) child->result = NULL;
+}
+
+// posix_spawn cannot tie a child's life to its parent's.
+static pid_t start(const Child *child, Error *error) {
+    SCOPED_ARENA(scratch);
+    Strings words = child->resumption.count ? child->resumption : child->words;
+    const char **vector = NEW(&scratch, const char *, words.count + 3),
+               *log = file_of(child, &scratch, "log");
+    vector[0] = "phasor", vector[words.count + 1] = "--json";
+    memcpy((void *)(vector + 1), (const void *)words.items, words.count * sizeof *vector);
+    if (!folder_create(arena_format(&scratch, "%.*s", (int)(strrchr(log, '/') - log), log), error)) return -1;
+    int output = open(log, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    if (output < 0) return error_set(error, false, "cannot write %s: %s", log, strerror(errno)), -1;
+    pid_t parent = getpid(), id = fork();
+    if (id == 0) {
+        signal(SIGTERM, SIG_DFL);
+        if (!prctl(PR_SET_PDEATHSIG, SIGTERM) && getppid() == parent && dup2(output, STDOUT_FILENO) >= 0 &&
+            dup2(output, STDERR_FILENO) >= 0)
+            execv("/proc/self/exe", (char *const *)vector);
+        _exit(127);
+    }
+    if (id < 0) error_set(error, false, "cannot start a process: %s", strerror(errno));
+    close(output);
+    return id;
+}
+
+// Divergence would only repeat, so it is kept like a result. Other failures are tried again next time.
+static bool finish(Child *child, Arena *arena, int status, Error *error) {
+    SCOPED_ARENA(scratch);
+    Bytes log;
+    if (!file_map(&log, &scratch, file_of(child, &scratch, "log"), error)) return false;
+    const uint8_t *end = log.data + max64(0, log.size - 1),
+                  *newline = memrchr(log.data, '\n', end - log.data),
+                  *last = newline ? newline + 1 : log.data;
+    const char *line = arena_format(arena, "%.*s", (int)(end - last), last),
+               *path = file_of(child, arena, "json");
+    if (status == 0 && (child->result = json_keep(arena, json_loads(line, 0, NULL)))) {
+        child->state = CHILD_DONE;
+        return file_write(path, last, end - last + 1, error);
+    }
+    child->usage = WIFEXITED(status) && WEXITSTATUS(status) == 2;
+    child->fault =
+        WIFSIGNALED(status) ? arena_format(arena, "ended by a signal (%s)", strsignal(WTERMSIG(status)))
+        : strncmp(line, "phasor: ", 8) == 0 ? line + 8
+                                            : arena_format(arena, "ended early; see %s.log", child->stem);
+    child->state = strstr(child->fault, " not finite") ? CHILD_DIVERGED : CHILD_FAILED;
+    return child->state == CHILD_FAILED ||
+           json_write(path, json_keep(arena, json_pack("{ss}", "diverged", child->fault)), error);
+}
+
+typedef struct {
+    Child *child;
+    pid_t id;
+    double started;
+} Process;
+
+bool pool_run(const Pool *pool, Children children, Error *error) {
+    SCOPED_ARENA(scratch);
+    Children queue = {0};
+    LIST(Process) running = {0};
+    double total = 0, finished = 0, bytes = 0, room = 0.8 * (double)usable_memory();
+    for (int64_t i = 0; i < children.count; i++) {
+        bool queued = false; // arms may share a child
+        for (int64_t j = 0; j < queue.count; j++) queued |= queue.items[j] == children.items[i];
+        if (queued || children.items[i]->state != CHILD_WAITING) continue;
+        PUSH(&scratch, queue, children.items[i]);
+        total += children.items[i]->seconds;
+    }
+    bool ok = true;
+    for (int64_t next = 0, done = 0, threads = 0;;) {
+        bool ending = !ok || *pool->stop;
+        Child *child = !ending && next < queue.count ? queue.items[next] : NULL;
+        if (!child && !running.count) return ok;
+        if (child &&
+            (!running.count || (threads + child->threads <= pool->threads && bytes + child->bytes <= room))) {
+            pid_t id = start(child, error);
+            if ((ok = id > 0)) PUSH(&scratch, running, (Process){child, id, seconds_now()});
+            next++, threads += child->threads, bytes += child->bytes;
+            continue;
+        }
+        double under_way = 0;
+        const Child *ended = NULL;
+        for (int64_t i = running.count - 1; i >= 0; i--) {
+            Process process = running.items[i];
+            int status = 0;
+            if (ending) kill(process.id, SIGTERM); // a training run saves first
+            if (ended || waitpid(process.id, &status, WNOHANG) != process.id) {
+                under_way += fmin(process.child->seconds, seconds_now() - process.started);
+                continue;
+            }
+            running.items[i] = running.items[--running.count];
+            ended = process.child;
+            done++, finished += ended->seconds, threads -= ended->threads, bytes -= ended->bytes;
+            if (ok && (status == 0 || !*pool->stop)) ok = finish(process.child, pool->arena, status, error);
+        }
+        if (pool->report)
+            pool->report(pool->context, ended,
+                         total ? (finished + under_way) / total : (double)done / (double)queue.count, done,
+                         queue.count);
+        if (!ended) usleep(5000);
+    }
+}

@@ -1,0 +1,210 @@
+// Reads what the runs and their tests left behind, and weighs the differences.
+#include "study/study.h"
+
+#include "base/files.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+enum { CURVE_POINTS = 100 };
+
+static double number(const json_t *object, const char *key) {
+    return json_is_number(json_member(object, key)) ? json_number_value(json_member(object, key)) : NAN;
+}
+
+// The training loss is averaged over equal stretches of steps.
+static bool read_metrics(Trial *t, Arena *arena, Error *error) {
+    SCOPED_ARENA(scratch);
+    Bytes file;
+    if (!file_map(&file, &scratch, path_join(&scratch, t->folder, "metrics.jsonl"), error)) return false;
+    int64_t steps = json_integer_value(json_member(t->facts.options, "steps")),
+            stretch = max64(1, ceil_div(steps, CURVE_POINTS));
+    double sum = 0, count = 0;
+    t->seconds = 0;
+    for (const uint8_t *at = file.data, *end; (end = memchr(at, '\n', file.data + file.size - at));
+         at = end + 1) {
+        json_t *line = json_loadb((const char *)at, end - at, 0, NULL);
+        int64_t step = json_integer_value(json_member(line, "step"));
+        double loss = number(line, "loss"), validation = number(line, "val_loss"),
+               seconds = number(line, "seconds");
+        json_decref(line);
+        if (!isnan(validation))
+            PUSH(arena, t->validation.x, (double)step), PUSH(arena, t->validation.y, validation);
+        if (isnan(loss)) continue;
+        t->seconds += seconds, sum += loss, count++;
+        if (step % stretch && step != steps) continue;
+        PUSH(arena, t->loss.x, (double)step), PUSH(arena, t->loss.y, sum / count);
+        sum = count = 0;
+    }
+    return true;
+}
+
+// A point is the mean of the cells whose longer operand has that many digits.
+static void read_addition(Trial *t, Domain *d, Arena *arena) {
+    const json_t *grid = t->tests.count ? json_member(t->tests.items[0]->result, "grid") : NULL;
+    int64_t n = d->points.count, reached = min64(n, (int64_t)json_array_size(grid));
+    t->grid = NEW(arena, double, n *n);
+    for (int64_t i = d->grid_rows.count; i < n; i++) PUSH(arena, d->grid_rows, d->points.items[i].label);
+    for (int64_t i = 0; i < reached; i++) t->values[i] = 0;
+    for (int64_t a = 0; a < n; a++)
+        for (int64_t b = 0; b < n; b++) {
+            int64_t longer = max64(a, b);
+            t->grid[a * n + b] =
+                longer < reached ? 100 * json_number_value(json_array_get(json_array_get(grid, a), b)) : NAN;
+            t->values[longer] += t->grid[a * n + b] / (double)(2 * longer + 1);
+        }
+}
+
+static void read_depths(Trial *t, Domain *d, Arena *arena, const json_t *result, int64_t point) {
+    const json_t *depths = json_member(result, "depths"),
+                 *shares = json_member(json_array_get(json_member(result, "lengths"), 0), "by_depth");
+    for (size_t i = 0, fresh = !d->grid_rows.count; fresh && i < json_array_size(depths); i++)
+        PUSH(arena, d->grid_rows, option_text(arena, json_array_get(depths, i)));
+    int64_t rows = d->grid_rows.count;
+    if (!t->grid) {
+        t->grid = NEW(arena, double, d->points.count *rows);
+        for (int64_t i = 0; i < d->points.count * rows; i++) t->grid[i] = NAN;
+    }
+    for (int64_t i = 0; i < rows && (int64_t)json_array_size(shares) == rows; i++)
+        t->grid[point * rows + i] = 100 * json_number_value(json_array_get(shares, i));
+}
+
+static double read_point(Trial *t, Domain *d, Arena *arena, int64_t point) {
+    const json_t *result = t->tests.items[point]->result,
+                 *first = json_array_get(json_member(result, "lengths"), 0);
+    if (!result) return NAN;
+    switch (d->measure) {
+    case MEASURE_PERPLEXITY:
+        if (json_member(first, "bits_per_byte")) return number(first, "bits_per_byte");
+        d->unit = "nats per token";
+        return number(first, "loss");
+    case MEASURE_PASSKEY: return read_depths(t, d, arena, result, point), 100 * number(first, "accuracy");
+    case MEASURE_SCROLLS: return number(result, "score");
+    default: return 100 * number(result, "accuracy");
+    }
+}
+
+static bool read_trial(Trial *t, Domain *d, Arena *arena, Error *error) {
+    t->values = NEW(arena, double, d->points.count);
+    for (int64_t i = 0; i < d->points.count; i++) t->values[i] = NAN;
+    t->seconds = NAN;
+    if (t->training->state == CHILD_DONE && !read_metrics(t, arena, error)) return false;
+    if (d->measure == MEASURE_ADDITION) read_addition(t, d, arena);
+    for (int64_t i = 0; d->measure != MEASURE_ADDITION && i < t->tests.count; i++)
+        t->values[i] = read_point(t, d, arena, i);
+    // A range has a score only if all its points do. In addition, each pair of lengths counts alike.
+    for (Range range = IN_RANGE; range < RANGES; range++) {
+        double sum = 0, weights = 0;
+        EACH (point, d->points) {
+            double weight = d->measure == MEASURE_ADDITION ? 2 * point->x - 1 : 1;
+            if (point->range == range) sum += weight * t->values[point - d->points.items], weights += weight;
+        }
+        t->score[range] = weights ? sum / weights : NAN;
+    }
+    return true;
+}
+
+Summary summary_in_range(const Arm *arm, Range range) {
+    double values[MAX_SEEDS];
+    EACH (trial, arm->trials) values[trial - arm->trials.items] = trial->score[range];
+    return summarise(values, arm->trials.count);
+}
+
+Summary summary_at_point(const Arm *arm, int64_t point) {
+    double values[MAX_SEEDS];
+    EACH (trial, arm->trials) values[trial - arm->trials.items] = trial->values[point];
+    return summarise(values, arm->trials.count);
+}
+
+Summary summary_of_seconds(const Arm *arm) {
+    double values[MAX_SEEDS];
+    EACH (trial, arm->trials) values[trial - arm->trials.items] = trial->seconds;
+    return summarise(values, arm->trials.count);
+}
+
+int64_t arm_parameters(const Arm *arm) {
+    int64_t count = 0;
+    EACH (trial, arm->trials) count = max64(count, trial->facts.parameters);
+    return count;
+}
+
+static void judge(Domain *d, Arena *arena, Range range) {
+    double p[2 * MAX_ARMS];
+    int64_t first = d->verdicts.count;
+    EACH (pair, d->pairs) {
+        double differences[MAX_SEEDS];
+        int64_t count = 0;
+        EACH (trial, d->arms.items[pair->arm].trials)
+            EACH (other, d->arms.items[pair->against].trials)
+                if (trial->seed == other->seed)
+                    differences[count++] = trial->score[range] - other->score[range];
+        Summary difference = summarise(differences, count);
+        if (!difference.count) continue;
+        p[d->verdicts.count - first] = difference.p;
+        PUSH(arena, d->verdicts, (Verdict){*pair, range, difference, 0});
+    }
+    holm_correct(p, d->verdicts.count - first);
+    for (int64_t i = first; i < d->verdicts.count; i++) {
+        Verdict *v = &d->verdicts.items[i];
+        v->difference.p = p[i - first];
+        if (v->difference.p < 0.05) v->sign = (v->difference.mean < 0) == d->lower_is_better ? 1 : -1;
+    }
+}
+
+const Verdict *verdict_of(const Domain *d, const Arm *arm, Range range) {
+    EACH (v, d->verdicts)
+        if (v->range == range && v->pair.arm == arm - d->arms.items && v->pair.against == d->baseline)
+            return v;
+    return NULL;
+}
+
+static void add_warnings(Study *study, const Domain *d) {
+    Arena *arena = study->arena;
+    const char *data = NULL;
+    bool changed = false;
+    EACH (arm, d->arms) {
+        if (arm->trials.count && d->rates.count > 2) {
+            int64_t lower = 0, higher = 0;
+            EACH (rate, d->rates) lower += *rate<arm->rate, higher += *rate> arm->rate;
+            if (!lower || !higher)
+                PUSH(arena, study->warnings,
+                     arena_format(
+                         arena,
+                         "%s, %s: its best rate, %g, is the %s tried; a wider sweep may suit it better",
+                         d->name, arm->name, arm->rate, lower ? "highest" : "lowest"));
+        }
+        EACH (t, arm->trials) {
+            const char *fault = t->training->fault;
+            EACH (test, t->tests) fault = fault ? fault : (*test)->fault;
+            if (fault)
+                PUSH(arena, study->warnings,
+                     arena_format(arena, "%s, %s, seed %" PRId64 " %s and is left out: %s", d->name,
+                                  arm->name, t->seed,
+                                  t->training->state == CHILD_DIVERGED ? "diverged" : "failed", fault));
+            changed |= data && t->facts.data_hash && strcmp(data, t->facts.data_hash) != 0;
+            data = data ? data : t->facts.data_hash;
+        }
+    }
+    if (changed)
+        PUSH(arena, study->warnings,
+             arena_format(arena, "%s: the runs did not all have the same data and tokenizer", d->name));
+}
+
+bool study_collect(Study *study, Error *error) {
+    EACH (d, study->domains) {
+        d->unit = (const char *[]){[MEASURE_ADDITION] = "exact match, %",
+                                   [MEASURE_PASSKEY] = "exact match, %",
+                                   [MEASURE_PERPLEXITY] = "bits per byte",
+                                   [MEASURE_SCROLLS] = "SCROLLS score",
+                                   [MEASURE_ACCURACY] = "accuracy, %"}[d->measure];
+        d->lower_is_better = d->measure == MEASURE_PERPLEXITY;
+        EACH (arm, d->arms)
+            EACH (trial, arm->trials)
+                if (!read_trial(trial, d, study->arena, error)) return false;
+        judge(d, study->arena, IN_RANGE);
+        judge(d, study->arena, BEYOND);
+        add_warnings(study, d);
+    }
+    return true;
+}

@@ -1,0 +1,299 @@
+// Turns a study into commands: a rehearsal and dry runs, which check it and fix its budgets, then the
+// training.
+//
+// A run's folder is named by a digest of its options. So arms that train alike share it, a changed option
+// never meets an old result, and only what is new runs.
+#include "study/study.h"
+
+#include "base/files.h"
+#include "base/machine.h"
+#include "tokenizer/tokenizer.h"
+#include "train/run.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define SET_ASIDE 0.05 // of the data, to validate or to test on when nothing else serves
+
+const char *file_name_for(Arena *arena, const char *name) {
+    char *safe = arena_format(arena, "%s", name);
+    for (char *c = safe; *c; c++)
+        *c = isalnum((unsigned char)*c) || (*c == '+' && c > safe) ? *c : c > safe ? '-' : '_';
+    return safe;
+}
+
+static double number(const json_t *object, const char *key) {
+    const char *text = json_string_value(json_member(object, key));
+    return text ? strtod(text, NULL) : json_number_value(json_member(object, key));
+}
+
+Child *study_child(Study *study, const char *stem, const char *const *command, const json_t *options) {
+    Arena *arena = study->arena;
+    if (!study->stems) study->stems = json_keep(arena, json_object());
+    const json_t *place = json_object_get(study->stems, stem);
+    if (place) return study->children.items[json_integer_value(place)];
+    Child *child = NEW(arena, Child, 1);
+    *child = (Child){.stem = stem, .threads = max64(1, (int64_t)number(options, "threads"))};
+    for (; *command; command++) PUSH(arena, child->words, *command);
+    words_add_options(&child->words, arena, options);
+    child_recall(child, arena);
+    json_object_set_new_nocheck(study->stems, stem, json_integer(study->children.count));
+    PUSH(arena, study->children, child);
+    return child;
+}
+
+bool study_run(const Runner *runner, Children children, Error *error) {
+    return runner->read_only ||
+           (pool_run(&runner->pool, children, error) && (!*runner->pool.stop || FAIL(error, "stopped")));
+}
+
+// For the commands that the rest of the study depends on.
+static bool run_all(const Runner *runner, Children children, Error *error) {
+    Runner quiet = *runner;
+    quiet.pool.report = NULL;
+    if (!study_run(&quiet, children, error)) return false;
+    EACH (child, children) {
+        if ((*child)->state == CHILD_DONE) continue;
+        error_set(error, (*child)->usage, "%s: %s", (*child)->label,
+                  (*child)->fault ? (*child)->fault : "it has not begun; run `phasor compare` first");
+        return false;
+    }
+    return true;
+}
+
+static const char *folder_for(const Study *study, const char *kind, const Domain *d, const char *name,
+                              const json_t *options) {
+    Arena *arena = study->arena;
+    return arena_format(arena, "%s/%s/%s/%s-%s", study->folder, kind, file_name_for(arena, d->name),
+                        file_name_for(arena, name), options_digest(arena, options));
+}
+
+// Adds what does not belong in a digest.
+static json_t *ready_to_run(Arena *arena, const Domain *d, const json_t *options) {
+    json_t *all = options_merge(arena, options, NULL);
+    if (d->tokenizer && json_equal(json_object_get(all, "data"), json_object_get(d->train, "data")) &&
+        json_object_get(all, "tokenizer") == json_object_get(d->train, "tokenizer") &&
+        json_object_get(all, "vocab-size") == json_object_get(d->train, "vocab-size")) {
+        json_object_set_new(all, "tokenizer", json_string_nocheck(d->tokenizer));
+        json_object_del(all, "vocab-size");
+    }
+    return all;
+}
+
+// One step, of an encoding that suits any data and length. It trains the tokenizer for all arms, and leaves a
+// model on which to try the evaluations.
+static Trial rehearse(Study *study, const Domain *d) {
+    Arena *arena = study->arena;
+    json_t *options =
+        options_merge(arena, d->train, json_keep(arena, json_pack("{si sf}", "steps", 1, "lr", 1e-9)));
+    if (!json_member(options, "init")) json_object_set_new(options, "pos", json_string("rope"));
+    const char *folder = folder_for(study, "checks", d, "rehearsal", options);
+    Child *child = study_child(study, path_join(arena, folder, "study/train"),
+                               (const char *[]){"train", "--overwrite", "--out", folder, NULL}, options);
+    child->label = d->name;
+    return (Trial){.folder = folder, .notes = path_join(arena, folder, "study"), .training = child};
+}
+
+// A sweep chooses on the validation data, so then the test takes the stretch before it out of training.
+static void choose_test_data(Domain *d, Arena *arena) {
+    d->kept = 1;
+    if (json_member(d->eval, "data") || !json_member(d->train, "data") || d->measure == MEASURE_PASSKEY)
+        return;
+    json_t *other = json_member(d->train, "val-data");
+    json_object_set(d->eval, "data", other && !d->rates.count ? other : json_member(d->train, "data"));
+    if (d->measure == MEASURE_SCROLLS || (other && !d->rates.count)) return;
+    double held = other ? 0 : number(d->facts.options, "val-fraction"), from = 1 - held, to = 1;
+    if (d->measure == MEASURE_ACCURACY && !held && !other &&
+        !json_member(d->train, "val-fraction")) { // it has a test split
+        if (d->rates.count) json_object_set_new(d->train, "val-fraction", json_real(SET_ASIDE));
+        return;
+    }
+    if (d->rates.count || !held) to = from, from -= fmin(SET_ASIDE, to / 2), d->kept = from / to;
+    json_object_update(d->eval, json_keep(arena, json_pack("{sf sf}", "from", round(from * 1e12) / 1e12, "to",
+                                                           round(to * 1e12) / 1e12)));
+}
+
+static json_t *arm_options(Arena *arena, const Domain *d, const Arm *arm) {
+    json_t *options = options_merge(arena, d->train, arm->train);
+    double share = json_member(options, "train-fraction") ? number(options, "train-fraction") : 1;
+    if (d->kept < 1) json_object_set_new(options, "train-fraction", json_real(share * d->kept));
+    return options;
+}
+
+static Child *dry_run(Study *study, const Domain *d, const Arm *arm, const char *stem,
+                      const json_t *options) {
+    Child *child = study_child(study, stem, (const char *[]){"train", "--dry-run", NULL},
+                               ready_to_run(study->arena, d, options));
+    child->label = arena_format(study->arena, "%s, %s", d->name, arm->name);
+    return child;
+}
+
+// Runs of few threads side by side are faster than runs of many in turn, while memory lasts.
+static int64_t threads_of_a_run(const Study *study, const Runner *runner, double bytes) {
+    int64_t runs = 0, cores = runner->pool.threads;
+    EACH (d, study->domains) runs += d->arms.count * study->seeds;
+    int64_t fit = (int64_t)fmin((double)runs, 0.8 * (double)usable_memory() / bytes);
+    return max64(1, cores / (runner->jobs ? runner->jobs : max64(1, fit)));
+}
+
+// The baseline's dry run settles the budget and the threads. Its file is named by the domain's options alone,
+// so they stay settled as arms and seeds are added.
+static bool fix_budget(Study *study, Domain *d, const Runner *runner, Error *error) {
+    Arena *arena = study->arena;
+    const Arm *baseline = &d->arms.items[d->baseline];
+    const char *stem = folder_for(study, "checks", d, "budget", d->train),
+               *path = arena_format(arena, "%s.json", stem);
+    if (!path_exists(path)) {
+        json_t *options = arm_options(arena, d, baseline), *fixed = json_keep(arena, json_object());
+        for (int64_t threads = threads_of_a_run(study, runner, 1), tried = 0; threads > tried;) {
+            if (!json_member(d->train, "threads"))
+                json_object_set_new(options, "threads", json_integer(threads));
+            d->sizing =
+                dry_run(study, d, baseline, folder_for(study, "checks", d, "sizing", options), options);
+            if (!run_all(runner, (Children){&d->sizing, 1, 1}, error)) return false;
+            tried = threads,
+            threads = threads_of_a_run(study, runner, number(d->sizing->result, "memory_bytes"));
+        }
+        static const char *const KEYS[] = {"steps", "batch-size", "lr", "dim", "layers", "heads"};
+        for (int64_t i = 0; d->sizing && i < (json_member(options, "init") ? 3 : COUNT(KEYS)); i++)
+            if (!json_member(baseline->train, KEYS[i]) || !json_member(d->train, KEYS[i]))
+                json_object_set(fixed, KEYS[i],
+                                json_member(json_member(d->sizing->result, "options"), KEYS[i]));
+        json_object_set(fixed, "threads", json_member(options, "threads"));
+        if (!json_write(path, fixed, error)) return false;
+    }
+    const json_t *fixed = json_read_object(arena, path, error);
+    d->train = options_merge(arena, d->train, fixed);
+    return fixed;
+}
+
+static bool plan_domain(Study *study, Domain *d, const Runner *runner, Error *error) {
+    Arena *arena = study->arena;
+    Trial trial = rehearse(study, d);
+    d->rehearsal = trial.training;
+    if (!run_all(runner, (Children){&d->rehearsal, 1, 1}, error) ||
+        !facts_read(&d->facts, arena, trial.folder, error))
+        return false;
+    const char *tokenizer = json_string_value(json_member(d->train, "tokenizer"));
+    if (json_member(d->train, "data") && !json_member(d->train, "init") &&
+        tokenizer_in_folder(trial.folder) && (!tokenizer || strcmp(tokenizer, "sentencepiece") == 0))
+        d->tokenizer = trial.folder;
+    if (d->facts.patch) d->measure = MEASURE_ACCURACY; // as after --init
+    choose_test_data(d, arena);
+    if (!domain_choose_points(d, arena, error)) return FAIL_AT(error, "%s", d->name);
+    if (!fix_budget(study, d, runner, error)) return false;
+    Children checks = {0};
+    trial.facts = d->facts;
+    EACH (arm, d->arms) {
+        if (arm->inapplicable) continue;
+        json_t *options = arm_options(arena, d, arm);
+        json_object_set_new(options, "lr", json_real(1e-9));
+        arm->check = dry_run(study, d, arm, folder_for(study, "checks", d, "arm", options), options);
+        if (d->sizing) arm->check->bytes = number(d->sizing->result, "memory_bytes");
+        PUSH(arena, checks, arm->check);
+        if (json_object_size(arm->eval)) { // its training would not notice a scaling that does not suit it
+            if (json_member(arm->eval, "rope-scaling"))
+                json_object_set(options, "rope-scaling", json_member(arm->eval, "rope-scaling"));
+            PUSH(arena, checks,
+                 dry_run(study, d, arm, folder_for(study, "checks", d, "arm", options), options));
+        }
+        trial_add_tests(&trial, study, d, arm, true);
+        EACH (test, trial.tests) PUSH(arena, checks, *test);
+    }
+    return run_all(runner, checks, error);
+}
+
+bool study_plan(Study *study, const Runner *runner, Error *error) {
+    EACH (d, study->domains)
+        if (!plan_domain(study, d, runner, error)) return false;
+    return true;
+}
+
+static Trial training(Study *study, const Domain *d, const Arm *arm, int64_t index, double rate) {
+    Arena *arena = study->arena;
+    json_t *options = arm_options(arena, d, arm);
+    int64_t seed = (int64_t)number(options, "seed") + index;
+    if (rate) json_object_set_new(options, "lr", json_real(rate));
+    json_object_del(options, "seed");
+    const char *folder = arena_format(
+        arena, "%s/seed-%" PRId64,
+        folder_for(study, "runs", d, json_string_value(json_member(options, "pos")), options), seed);
+    json_object_set_new(options, "seed", json_integer(seed));
+    Child *child =
+        study_child(study, path_join(arena, folder, "study/train"),
+                    (const char *[]){"train", "--out", folder, NULL}, ready_to_run(arena, d, options));
+    if (!child->label) {
+        child->label = arena_format(arena, "%s, %s, seed %" PRId64 "%s", d->name, arm->name, seed,
+                                    rate ? arena_format(arena, ", rate %g", rate) : "");
+        child->seconds = number(arm->check->result, "expected_seconds");
+        child->bytes = number(arm->check->result, "memory_bytes");
+    }
+    if (run_was_started(folder) && !child->resumption.count) { // its record has the other options
+        static const char *const UNSAVED[] = {"threads", "device", "recompute", "eval-every", "save-every"};
+        json_t *rest = json_keep(arena, json_object());
+        for (int64_t i = 0; i < COUNT(UNSAVED); i++)
+            json_object_set(rest, UNSAVED[i], json_member(options, UNSAVED[i]));
+        json_object_set_new(rest, "resume", json_string_nocheck(folder));
+        PUSH(arena, child->resumption, "train");
+        words_add_options(&child->resumption, arena, rest);
+    }
+    return (Trial){seed, folder, path_join(arena, folder, "study"), .training = child};
+}
+
+// Appends each arm's runs at each rate. Returns whether all of them have ended.
+static bool add_sweep(Children *children, Study *study, const Domain *d, Arm *arm) {
+    bool ended = true;
+    double least = INFINITY;
+    arm->sweep = NEW(study->arena, Trial, d->rates.count);
+    for (int64_t i = 0; i < d->rates.count; i++) {
+        Child *child = (arm->sweep[i] = training(study, d, arm, 0, d->rates.items[i])).training;
+        double loss = json_member(child->result, "val_loss") ? number(child->result, "val_loss") : INFINITY;
+        if (loss < least || i == 0) least = loss, arm->rate = d->rates.items[i];
+        ended &= child->state != CHILD_WAITING;
+        PUSH(study->arena, *children, child);
+    }
+    return ended;
+}
+
+// Every run whose rate is known, and an estimate for the others.
+static Children add_trials(Estimate *later, Study *study) {
+    Children children = {0};
+    EACH (d, study->domains)
+        EACH (arm, d->arms) {
+            arm->trials.count = 0;
+            if (arm->inapplicable) continue;
+            bool known = add_sweep(&children, study, d, arm);
+            for (int64_t i = 0; known && i < study->seeds; i++) {
+                PUSH(study->arena, arm->trials, training(study, d, arm, i, arm->rate));
+                PUSH(study->arena, children, arm->trials.items[i].training);
+            }
+            if (known || json_object_size(arm->eval)) continue;
+            const Child *like = arm->sweep[0].training;
+            later->runs += study->seeds - 1;
+            later->seconds += (double)((study->seeds - 1) * like->threads) * like->seconds;
+        }
+    return children;
+}
+
+Estimate study_estimate(Study *study, const Runner *runner) {
+    Estimate e = {0, 1, 0};
+    add_trials(&e, study);
+    double longest = 0, cores = (double)runner->pool.threads;
+    EACH (each, study->children) {
+        const Child *child = *each;
+        if (child->state != CHILD_WAITING || !child->seconds) continue;
+        e.runs++, e.seconds += child->seconds * fmin(cores, (double)child->threads),
+            longest = fmax(longest, child->seconds);
+        e.side_by_side = max64(e.side_by_side, runner->pool.threads / child->threads);
+    }
+    return (Estimate){e.runs, min64(e.runs, e.side_by_side), fmax(longest, e.seconds / cores)};
+}
+
+bool study_train(Study *study, const Runner *runner, Error *error) {
+    for (int round = 0; round < 2; round++) // the sweeps, then the seeds that waited for them
+        if (!study_run(runner, add_trials(&(Estimate){0}, study), error)) return false;
+    return true;
+}

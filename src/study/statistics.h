@@ -1,0 +1,17 @@
+// Student's t: intervals and tests for a mean, and Holm's correction for making several.
+#pragma once
+
+#include "base/common.h"
+
+// What cannot be had from so few values is NAN.
+typedef struct {
+    int64_t count;
+    double mean, margin; // the 95% interval is mean +- margin
+    double p;            // two-sided, against a mean of 0
+} Summary;
+
+// Leaves out values that are NAN. For a paired test, give it the differences.
+Summary summarise(const double *values, int64_t count);
+
+// In place. Those that are NAN stay so, and do not count.
+void holm_correct(double *p, int64_t count);

@@ -1,0 +1,180 @@
+// A study: domains, each with arms, each trained once for each seed. study_read or study_of_runs makes one,
+// study_plan to study_evaluate fill it in, and study_collect reads its results.
+#pragma once
+
+#include "study/children.h"
+#include "study/choices.h"
+#include "study/statistics.h"
+#include "vision/image.h"
+
+typedef enum { IN_RANGE, BEYOND, RANGES, BELOW = RANGES } Range;
+
+// A number of digits, a length or an image size at which every model is tested.
+typedef struct {
+    double x;
+    const char *label;
+    Range range;
+} Point;
+
+// What a run's folder says of its model.
+typedef struct {
+    const json_t *options;
+    const char *data_hash;
+    int64_t parameters, reach, patch;
+    ImageShape image;
+} Facts;
+
+typedef LIST(double) Reals;
+typedef struct {
+    Reals x, y;
+} Curve;
+
+// One arm with one seed.
+typedef struct {
+    int64_t seed;
+    const char *folder, *notes; // of the run; for the study's own files about it
+    Child *training;            // arms may share it
+    Children tests;             // one for each point within its reach; for addition, one in all
+    Child *symmetry, *inspection;
+    Facts facts;
+
+    // NAN where there is no result.
+    double *values, score[RANGES]; // by point; by range
+    double *grid;                  // [points, grid_rows]: by the other operand, or by depth
+    double seconds;
+    Curve loss, validation;
+} Trial;
+
+typedef struct {
+    const char *name;
+    json_t *train, *eval;     // its own options
+    const char *inapplicable; // why, or NULL
+    Child *check;             // its dry run
+    Trial *sweep;             // [rates], with the first seed
+    double rate;              // the best of them
+    LIST(Trial) trials;
+} Arm;
+
+typedef struct {
+    int64_t arm, against;
+} Pair;
+
+// A paired test. Its p is corrected for the others of its domain and range.
+typedef struct {
+    Pair pair;
+    Range range;
+    Summary difference;
+    int sign; // 1 if the arm is better, -1 if it is worse, 0 if that is not clear
+} Verdict;
+
+typedef struct {
+    const char *name;
+    Measure measure;
+    json_t *train, *eval;
+    Reals rates;
+    LIST(Arm) arms;
+    LIST(Pair) pairs; // each arm against the baseline, and then those that the file adds
+    int64_t baseline;
+
+    Child *rehearsal, *sizing;
+    const char *tokenizer; // the rehearsal's, if it trained one
+    double kept;           // the share of its training data that is left after setting some aside to test on
+    Facts facts;
+    LIST(Point) points;
+    Strings grid_rows;
+    const char *unit; // of its values
+    bool lower_is_better;
+    LIST(Verdict) verdicts;
+} Domain;
+
+typedef struct {
+    Arena *arena;
+    const char *title, *folder;
+    int64_t seeds;
+    LIST(Domain) domains;
+    Strings warnings;
+    Children children; // every command, once
+    json_t *stems;     // to places in that list
+} Study;
+
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `item` is a name to declare
+#define EACH(item, list)                                                                                     \
+    for (__auto_type item = (list).items; (item) && (item) < (list).items + (list).count; (item)++)
+
+// file.c
+
+// Makes the paths in a study's JSON absolute, starting from this folder.
+void study_anchor_paths(json_t *json, const char *folder);
+bool study_read(Study *study, const json_t *json, Error *error);
+
+// Takes a copy of the first object's members, then of the second's.
+json_t *options_merge(Arena *arena, const json_t *first, const json_t *second);
+Measure measure_for(const json_t *train);
+
+// existing.c
+
+// Groups finished runs by their data, their encoding and their seed.
+bool study_of_runs(Study *study, Strings folders, Error *error);
+
+// plan.c
+
+typedef struct {
+    Pool pool;
+    int64_t jobs;   // runs side by side; 0 to choose
+    bool read_only; // nothing is run, and what has not been stays waiting
+} Runner;
+
+// Tries every command of the study in miniature, and fixes the sizes, steps, batch and rate of each domain.
+bool study_plan(Study *study, const Runner *runner, Error *error);
+
+// The training that is still to do.
+typedef struct {
+    int64_t runs, side_by_side;
+    double seconds;
+} Estimate;
+Estimate study_estimate(Study *study, const Runner *runner);
+
+bool study_train(Study *study, const Runner *runner, Error *error);
+
+// The study's child with this stem, which is added if it is new. `command` is a list of words ended by NULL.
+Child *study_child(Study *study, const char *stem, const char *const *command, const json_t *options);
+bool study_run(const Runner *runner, Children children, Error *error);
+const char *file_name_for(Arena *arena, const char *name);
+
+// measures.c
+
+bool facts_read(Facts *facts, Arena *arena, const char *folder, Error *error);
+
+// From its facts and its options.
+bool domain_choose_points(Domain *domain, Arena *arena, Error *error);
+
+// With `briefly`, they only show that they can run.
+void trial_add_tests(Trial *trial, Study *study, const Domain *domain, const Arm *arm, bool briefly);
+bool study_evaluate(Study *study, const Runner *runner, Error *error);
+
+// collect.c
+
+bool study_collect(Study *study, Error *error);
+
+// Over the arm's seeds.
+Summary summary_in_range(const Arm *arm, Range range);
+Summary summary_at_point(const Arm *arm, int64_t point);
+Summary summary_of_seconds(const Arm *arm);
+int64_t arm_parameters(const Arm *arm);
+
+// The arm's verdict against the baseline, or NULL.
+const Verdict *verdict_of(const Domain *domain, const Arm *arm, Range range);
+
+// words.c: results as text, the same in the terminal and in the report.
+
+const char *range_text(Arena *arena, const Domain *domain, Range range); // NULL if it has no points
+const char *value_text(Arena *arena, const Domain *domain, double value);
+const char *score_text(Arena *arena, const Domain *domain, const Arm *arm,
+                       Range range); // or why there is none
+const char *difference_text(Arena *arena, const Domain *domain, const Verdict *verdict);
+const char *verdict_text(const Verdict *verdict);
+const char *p_text(Arena *arena, double p);
+
+// csv.c
+
+bool study_write_csv(const Study *study, const char *path, Error *error);

@@ -1,0 +1,62 @@
+// Results as text, the same in the terminal and in the report.
+#include "study/study.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+const char *range_text(Arena *arena, const Domain *d, Range range) {
+    const Point *first = NULL, *last = NULL;
+    EACH (point, d->points)
+        if (point->range == range) last = point, first = first ? first : point;
+    if (!first) return NULL;
+    return arena_format(arena, "%s%s%s %s", first->label, first == last ? "" : "–",
+                        first == last ? "" : last->label,
+                        d->measure == MEASURE_ADDITION   ? last->x > 1 ? "digits" : "digit"
+                        : d->measure == MEASURE_ACCURACY ? "px"
+                                                         : "tokens");
+}
+
+const char *value_text(Arena *arena, const Domain *d, double value) {
+    return arena_format(arena, "%.*f", d->lower_is_better ? 3 : 1, value);
+}
+
+static const char *margin_text(Arena *arena, const Domain *d, Summary s) {
+    return isnan(s.margin) ? "" : arena_format(arena, " ± %s", value_text(arena, d, s.margin));
+}
+
+const char *score_text(Arena *arena, const Domain *d, const Arm *arm, Range range) {
+    Summary s = summary_in_range(arm, range);
+    if (s.count)
+        return arena_format(arena, "%s%s%s", value_text(arena, d, s.mean), margin_text(arena, d, s),
+                            s.count < arm->trials.count ? arena_format(arena, " (%" PRId64 " of %" PRId64 ")",
+                                                                       s.count, arm->trials.count)
+                                                        : "");
+    ChildState worst = arm->trials.count || arm->inapplicable ? CHILD_DONE : CHILD_WAITING;
+    EACH (trial, arm->trials) {
+        if (trial->training->state != CHILD_DONE) worst = trial->training->state;
+        EACH (test, trial->tests)
+            if ((*test)->state != CHILD_DONE) worst = (*test)->state;
+    }
+    return (const char *[]){[CHILD_WAITING] = "not finished",
+                            [CHILD_DONE] = "not applicable",
+                            [CHILD_DIVERGED] = "diverged",
+                            [CHILD_FAILED] = "failed"}[worst];
+}
+
+const char *difference_text(Arena *arena, const Domain *d, const Verdict *v) {
+    double mean = v->difference.mean;
+    return arena_format(arena, "%s%s%s",
+                        mean < 0   ? "−"
+                        : mean > 0 ? "+"
+                                   : "",
+                        value_text(arena, d, fabs(mean)), margin_text(arena, d, v->difference));
+}
+
+const char *verdict_text(const Verdict *v) {
+    if (v->difference.count < 2) return "one seed, no verdict";
+    return v->sign > 0 ? "better" : v->sign < 0 ? "worse" : "no clear difference";
+}
+
+const char *p_text(Arena *arena, double p) {
+    return isnan(p) ? "" : p < 0.001 ? "p < 0.001" : arena_format(arena, "p = %.*f", p < 0.1 ? 3 : 2, p);
+}
