@@ -6,13 +6,13 @@
 #include <string.h>
 
 const ScrollsTask SCROLLS_TASKS[SCROLLS_TASK_COUNT] = {
-    {"gov_report", METRIC_ROUGE, 1000, OPTIONS_NONE},
-    {"summ_screen_fd", METRIC_ROUGE, 1000, OPTIONS_NONE},
-    {"qmsum", METRIC_ROUGE, 1000, OPTIONS_NONE},
-    {"qasper", METRIC_F1, 200, OPTIONS_NONE},
-    {"narrative_qa", METRIC_F1, 200, OPTIONS_NONE},
-    {"quality", METRIC_EXACT_MATCH, 200, OPTIONS_LETTERED},
-    {"contract_nli", METRIC_EXACT_MATCH, 16, OPTIONS_LABELS},
+    {"gov_report", 1000, METRIC_ROUGE, OPTIONS_NONE},
+    {"summ_screen_fd", 1000, METRIC_ROUGE, OPTIONS_NONE},
+    {"qmsum", 1000, METRIC_ROUGE, OPTIONS_NONE},
+    {"qasper", 200, METRIC_F1, OPTIONS_NONE},
+    {"narrative_qa", 200, METRIC_F1, OPTIONS_NONE},
+    {"quality", 200, METRIC_EXACT_MATCH, OPTIONS_LETTERED},
+    {"contract_nli", 16, METRIC_EXACT_MATCH, OPTIONS_LABELS},
 };
 
 const ScrollsTask *scrolls_task_in(const char *path) {

@@ -9,8 +9,8 @@ typedef enum { OPTIONS_NONE, OPTIONS_LETTERED, OPTIONS_LABELS } OptionSet;
 
 typedef struct {
     const char *name;
-    Metric metric;
     int64_t answer_tokens; // the default
+    Metric metric;
     OptionSet options;
 } ScrollsTask;
 

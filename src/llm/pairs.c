@@ -21,7 +21,7 @@ static bool encode_first(Ids *ids, Arena *arena, Encode *encode, const Tokenizer
         SCOPED_ARENA(scratch);
         Ids all = {0};
         int64_t size = min64(wanted, text.size);
-        while (size < text.size && utf8_continues(characters[size])) size++;
+        while (size > 0 && size < text.size && utf8_continues(characters[size])) size--;
         if (!encode(tokenizer, &all, &scratch, characters, size, error)) return false;
         if (size < text.size && all.count < most + UNSETTLED) continue;
         ids_append(ids, arena, all.items, min64(all.count, most));

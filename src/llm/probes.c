@@ -75,7 +75,7 @@ typedef struct {
 
 static void write_text(Problem *p, const char *text, int64_t size) {
     if (p->source->compact)
-        for (int64_t i = 0; i < size; i++) PUSH(p->arena, p->tokens, text[i]);
+        for (int64_t i = 0; i < size && text[i]; i++) PUSH(p->arena, p->tokens, (uint8_t)text[i]);
     else if (size &&
              !encode_continuation(p->source->probe.tokenizer, &p->tokens, p->arena, text, size, p->error))
         p->failed = true;
