@@ -26,17 +26,27 @@ class Result(NamedTuple):
     peak_mib: float
 
 
-def measure(command: list[str], preload: str | None) -> Result:
+class Run(NamedTuple):
+    output: bytes
+    peak_mib: float
+
+
+def run(command: list[str], preload: str | None = None) -> Run:
     environment = os.environ | ({"LD_PRELOAD": preload} if preload else {})
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as process:
         assert process.stdout
-        lines = process.stdout.read().splitlines()
+        output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)  # only wait4 gives one child's peak memory
         process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
         sys.exit(f"{shlex.join(command)} failed with status {process.returncode}")
+    return Run(output, usage.ru_maxrss / 1024)
+
+
+def measure(command: list[str], preload: str | None) -> Result:
+    output, peak_mib = run(command, preload)
     try:
-        return Result(float(json.loads(lines[-1])["tokens_per_s"]), usage.ru_maxrss / 1024)
+        return Result(float(json.loads(output.splitlines()[-1])["tokens_per_s"]), peak_mib)
     except (LookupError, TypeError, ValueError):
         sys.exit(f"{shlex.join(command)} did not end with a JSON line that has tokens_per_s")
 
