@@ -31,7 +31,7 @@ typedef struct {
     Matrix m[6];
     Index index;
     float scale;
-    bool flag;
+    bool flag, decoding;
     Packed packed;
     Matmul matmul[2];
     Dropout dropout;
@@ -245,7 +245,8 @@ static int64_t draw_mask(Trial *t, MaskKind kind, int64_t groups, int64_t length
     int32_t *before = NEW(&t->arena, int32_t, groups * length),
             *after = NEW(&t->arena, int32_t, groups * length);
     int32_t *self = NEW(&t->arena, int32_t, groups * length), *start = NEW(&t->arena, int32_t, groups + 1);
-    int32_t row = 0, key = 0, reach = (int32_t)PICK(t, 0, 5, 70), fresh = (int32_t)PICK(t, 1, 3, 67);
+    int32_t row = 0, key = 0, reach = (int32_t)PICK(t, 0, 5, 70),
+            fresh = (int32_t)PICK(t, 1, 3, t->decoding ? 1 : 67);
     start[0] = 9;
     for (EACH(group, groups)) {
         int32_t count = group == 2 ? 0 : (int32_t)(length - group * length / 7), document = 0;
@@ -263,26 +264,30 @@ static int64_t draw_mask(Trial *t, MaskKind kind, int64_t groups, int64_t length
     return key;
 }
 
+static Type cache_type(Trial *t) { return t->decoding && t->number % 5 ? BF16 : any_type(t); }
+
 static void draw_attention_with(Trial *t, BiasKind bias) {
     static const struct {
         int64_t groups, length, heads, kv_heads, d, second;
     } shapes[] = {{1, 211, 1, 1, 16, 0},  {1, 131, 2, 1, 6, 48},  {4, 23, 4, 2, 32, 6},
                   {2, 66, 1, 1, 128, 0},  {1, 101, 1, 1, 64, 64}, {13, 9, 3, 3, 10, 0},
-                  {1, 35, 3, 1, 24, 192}, {1, 1, 2, 2, 8, 2}};
+                  {1, 35, 3, 1, 24, 192}, {1, 1, 2, 2, 8, 2},     {2, 211, 4, 2, 32, 16}};
     Attention *a = &t->attention;
     AttentionData *x = &a->data, *d = &t->dattention;
-    int64_t s = t->number % COUNT(shapes), dim = shapes[s].d,
-            width[2] = {coin(t) ? dim : 18, shapes[s].second};
-    int64_t keys = draw_mask(t, t->number % (bias ? FULL : MASK_KINDS), shapes[s].groups, shapes[s].length);
+    int64_t s = t->decoding && coin(t) ? COUNT(shapes) - 1 : t->number % (COUNT(shapes) - 1),
+            dim = shapes[s].d, width[2] = {coin(t) ? dim : 18, shapes[s].second};
+    int64_t keys = draw_mask(t, t->decoding ? CACHE : t->number % (bias ? FULL : MASK_KINDS),
+                             shapes[s].groups, shapes[s].length);
     int64_t rows = index_at(a->mask.group_start, a->mask.groups);
     a->heads = shapes[s].heads, a->kv_heads = shapes[s].kv_heads, a->bias_kind = bias;
     t->tolerance = INFINITY; // the normaliser's units are the back end's own
     a->log_sum = output(t, rows, a->heads, F32);
     t->tolerance = t->operand == BF16 ? 0.03 : 2 * TOLERANCE;
-    x->q = input(t, rows, a->heads * dim, any_type(t)), x->k = input(t, keys, a->kv_heads * dim, any_type(t));
+    x->q = input(t, rows, a->heads * dim, any_type(t)),
+    x->k = input(t, keys, a->kv_heads * dim, cache_type(t));
     d->q = gradient_of(t, x->q, any_type(t)), d->k = gradient_of(t, x->k, any_type(t));
     for (EACH(i, width[1] ? 2 : 1)) {
-        x->values[i] = input(t, keys, a->kv_heads * width[i], any_type(t));
+        x->values[i] = input(t, keys, a->kv_heads * width[i], cache_type(t));
         x->out[i] = output(t, rows, a->heads * width[i], any_type(t));
         d->values[i] = gradient_of(t, x->values[i], any_type(t));
         d->out[i] = input(t, rows, a->heads * width[i], any_type(t));
@@ -307,14 +312,19 @@ static void draw_attention(Trial *t) { draw_attention_with(t, BIAS_NONE); }
 static void draw_table_bias(Trial *t) { draw_attention_with(t, BIAS_TABLE); }
 static void draw_fire_bias(Trial *t) { draw_attention_with(t, BIAS_FIRE); }
 
+static void draw_decoding(Trial *t) {
+    t->decoding = true;
+    draw_attention_with(t, t->number % 3);
+}
+
 static void call_attention(const Worker *w, Trial *t) {
     w->kernels->attention(w->team, &t->attention);
     w->kernels->attention_backward(w->team, &t->dattention, &t->attention);
 }
 
 static Blocks blocks_for(const Trial *t) {
-    static const Blocks all[] = {{2, 2},  {6, 2},  {32, 2}, {70, 2}, {3, 3},  {63, 3},
-                                 {20, 4}, {35, 5}, {64, 8}, {18, 9}, {32, 32}};
+    static const Blocks all[] = {{2, 2},   {6, 2},  {32, 2}, {70, 2}, {3, 3},  {63, 3},
+                                 {123, 3}, {20, 4}, {35, 5}, {64, 8}, {18, 9}, {32, 32}};
     return all[t->number % COUNT(all)];
 }
 
@@ -478,9 +488,10 @@ static const Case cases[] = {
     {"attention", 56, draw_attention, call_attention},
     {"attention with a table", 20, draw_table_bias, call_attention},
     {"attention with FIRE", 20, draw_fire_bias, call_attention},
-    {"rotations", 33, draw_rotations, call_rotations},
+    {"attention over a cache", 30, draw_decoding, call_attention},
+    {"rotations", 36, draw_rotations, call_rotations},
     {"cayley", 16, draw_cayley, call_cayley},
-    {"rotate", 66, draw_rotate, call_rotate},
+    {"rotate", 72, draw_rotate, call_rotate},
     {"blend", 20, draw_blend, call_blend},
     {"mix_heads", 20, draw_mix_heads, call_mix_heads},
     {"reduce, momentum", 20, draw_momentum, call_momentum},

@@ -8,7 +8,7 @@
 #include "kernels/cpu/target/pack.h"
 #include "kernels/cpu/team.h"
 
-enum { FEW_QUERIES = 3, SPAN_VECTORS = 2, SPAN_KEYS = SPAN_VECTORS * LANES };
+enum { FEW_QUERIES = 3, SPAN_VECTORS = 4, SPAN_KEYS = SPAN_VECTORS * LANES };
 
 // Far enough apart that a masked score has weight exactly 0, even before any real score is seen.
 static const float MASKED = -1e30f, NO_SCORE_YET = -1e20f;
@@ -24,42 +24,55 @@ typedef struct {
     const Attention *attention;
     int64_t d, width[2], vectors[2];
     int64_t runs, bytes; // of each row; of a Running
-    char *running;       // [rows][runs][heads]
+    bool whole;
+    char *running; // [rows][runs][heads]
 } Decoding;
 
 INLINE Running *running_at(const Decoding *x, int64_t task, int64_t head) {
     return (Running *)(x->running + (task * x->attention->heads + head) * x->bytes);
 }
 
+// With `whole`, a span has all its keys, in bf16, and heads are whole vectors: its loops then have no tests.
+INLINE Row span_row(Matrix m, int64_t row, const bool whole) {
+    if (whole) m.type = BF16;
+    return row_of(m, whole ? row : min64(row, m.rows - 1));
+}
+
 // q . k for LANES keys; spare lanes repeat the last.
-INLINE vec score_keys(const word *q, Matrix k) {
-    vec sums[LANES] = {0};
-    for (int64_t c = 0; c < k.cols; c += DEPTH * LANES)
-        UNROLL for (int i = 0; i < LANES; i++) sums[i] =
-            dot(sums[i], uvec_at(q + c / DEPTH), load_words(row_of(k, min64(i, k.rows - 1)), c, k.cols - c));
+INLINE vec score_keys(const word *q, Matrix k, const bool whole) {
+    vec sums[LANES];
+    UNROLL for (int i = 0; i < LANES; i++) {
+        const Row key = span_row(k, i, whole);
+        vec sum = {0};
+        int64_t c = 0;
+        do sum = dot(sum, uvec_at(q + c / DEPTH), load_words(key, c, whole ? DEPTH * LANES : k.cols - c));
+        while ((c += DEPTH * LANES) < k.cols);
+        sums[i] = sum;
+    }
     return lane_sums(sums);
 }
 
 // sums = fade sums + weights values
-INLINE void mix_values(vec *sums, float fade, const float *weights, Matrix values) {
+INLINE void mix_values(vec *sums, float fade, const float *weights, Matrix values, const bool whole) {
     FOR_LANES (c, count, values.cols) {
         vec parts[4] = {fade * sums[c / LANES]};
         for (int64_t k = 0; k < values.rows; k += 4)
             UNROLL for (int i = 0; i < 4; i++) parts[i] +=
-                weights[k + i] * load(row_of(values, min64(k + i, values.rows - 1)), c, count);
+                weights[k + i] * load(span_row(values, k + i, whole), c, whole ? LANES : count);
         sums[c / LANES] = (parts[0] + parts[1]) + (parts[2] + parts[3]);
     }
 }
 
 INLINE void attend_span(const Decoding *x, const word *q, int64_t task, int64_t head, int64_t key,
-                        int64_t count) {
+                        int64_t count, const bool whole) {
     const Attention *a = x->attention;
     const int64_t row = task / x->runs, kv_head = head / (a->heads / a->kv_heads);
     Running *r = running_at(x, task, head);
     vec scores[SPAN_VECTORS], most = splat(r->top);
     FOR_LANES (k, left, count) {
-        vec s = score_keys(q, matrix_block(a->data.k, key + k, min64(LANES, left), kv_head * x->d, x->d)) *
-                (LOG2_E / sqrtf((float)x->d));
+        vec s =
+            score_keys(q, matrix_block(a->data.k, key + k, min64(LANES, left), kv_head * x->d, x->d), whole) *
+            (LOG2_E / sqrtf((float)x->d));
         if (a->bias_kind) s += LOG2_E * bias_along_keys(a, row, head, index_at(a->mask.self, row) - key - k);
         scores[k / LANES] = select_lanes(lane_numbers() < (int32_t)left, s, splat(MASKED));
         most = vec_max(most, scores[k / LANES]);
@@ -70,7 +83,7 @@ INLINE void attend_span(const Decoding *x, const word *q, int64_t task, int64_t 
     FOR_LANES (k, left, count) r->total += vec_at(weights + k) = real_exp2(scores[k / LANES] - top);
     for (int i = 0; i < 2 && x->width[i]; i++)
         mix_values(r->sums + i * x->vectors[0], fade, weights,
-                   matrix_block(a->data.values[i], key, count, kv_head * x->width[i], x->width[i]));
+                   matrix_block(a->data.values[i], key, count, kv_head * x->width[i], x->width[i]), whole);
 }
 
 static void attend_run(Team *team, const Decoding *x, int64_t task) {
@@ -89,10 +102,10 @@ static void attend_run(Team *team, const Decoding *x, int64_t task) {
                 prefetch_row(a->data.k, fetched);
                 for (int i = 0; i < 2 && x->width[i]; i++) prefetch_row(a->data.values[i], fetched);
             }
-            if (key + SPAN_KEYS <= end) // so that whole spans get loops of a fixed length
-                attend_span(x, q + head * pitch, task, head, key, SPAN_KEYS);
+            if (x->whole && key + SPAN_KEYS <= end)
+                attend_span(x, q + head * pitch, task, head, key, SPAN_KEYS, true);
             else
-                attend_span(x, q + head * pitch, task, head, key, end - key);
+                attend_span(x, q + head * pitch, task, head, key, min64(SPAN_KEYS, end - key), false);
         }
 }
 
@@ -119,9 +132,11 @@ static void attend_by_rows(Team *team, const Attention *a) {
     const int64_t rows = a->data.q.rows;
     Decoding x = {a, a->data.q.cols / a->heads,
                   .runs = min64(team->size, ceil_div(4 * team->size, max64(rows, 1)))};
+    x.whole = a->data.k.type == BF16 && x.d % (DEPTH * LANES) == 0;
     for (int i = 0; i < 2; i++) {
         x.width[i] = a->data.values[i].cols / a->kv_heads;
         x.vectors[i] = ceil_div(x.width[i], LANES);
+        if (x.width[i]) x.whole &= a->data.values[i].type == BF16 && x.width[i] % LANES == 0;
     }
     x.bytes = (int64_t)(sizeof(Running) + sizeof(vec) * (x.vectors[0] + x.vectors[1]));
     x.running = team_common_scratch(team, rows * x.runs * a->heads * x.bytes);

@@ -29,7 +29,35 @@ INLINE void turn_pairs(Turn t, int64_t half, bool backward) {
     }
 }
 
-// Blocks read a head written twice in a row, so that every cyclic shift of it is one run.
+// Triplets stay in registers: one or two vectors of each of their three runs, from column `m`. A run's last
+// vector overlaps the next run, and a load there would wait for a store, so the loads come first.
+INLINE void turn_some_triplets(Turn t, int64_t n, int64_t m, const int vectors, bool backward) {
+#define EACH_RUN(runs) UNROLL for (int run = 0; run < (runs); run++) UNROLL for (int v = 0; v < vectors; v++)
+#define SPAN_OF_RUN run *n + m + v *LANES, v == vectors - 1 ? n - m - v *LANES : LANES
+    vec x[3][2], y[3][2] = {0}, in[3][2], sums[9][2];
+    EACH_RUN(3) x[run][v] = load(t.in, SPAN_OF_RUN);
+    if (backward && t.dstate.data) {
+        EACH_RUN(3) in[run][v] = load(t.forward_in, SPAN_OF_RUN);
+        EACH_RUN(9) sums[run][v] = load(t.dstate, SPAN_OF_RUN) + x[run % 3][v] * in[(run + run / 3) % 3][v];
+        EACH_RUN(9) store((Row){t.dstate.data, F32, false}, SPAN_OF_RUN, sums[run][v]);
+    }
+    if (!t.out.data) return;
+    EACH_RUN(9) {
+        const int row = run % 3, col = (run + run / 3) % 3;
+        y[backward ? col : row][v] += load(t.state, SPAN_OF_RUN) * x[backward ? row : col][v];
+    }
+    EACH_RUN(3) store(t.out, SPAN_OF_RUN, y[run][v]);
+#undef EACH_RUN
+#undef SPAN_OF_RUN
+}
+
+INLINE void turn_triplets(Turn t, int64_t n, bool backward) {
+    int64_t m = 0;
+    for (; m + LANES < n; m += 2 * LANES) turn_some_triplets(t, n, m, 2, backward);
+    if (m < n) turn_some_triplets(t, n, m, 1, backward);
+}
+
+// Larger blocks read a head written twice in a row, so that every cyclic shift of it is one run.
 INLINE void write_twice(float *twice, Row head, int64_t width) {
     FOR_LANES (c, count, width) {
         vec x = load(head, c, count);
@@ -86,15 +114,14 @@ enum { ROWS_AHEAD = 4 };
 
 // Forward if there is no `d`. Rows that add to one state's gradient go to one member, who takes them in
 // order.
-INLINE void turn_rows(Team *team, const Rotate *d, const Rotate *t, const int64_t block) {
-    const bool pairs = block == 2;
+INLINE void turn_rows(Team *team, const Rotate *d, const Rotate *t, const int64_t block, const bool copied) {
     const Matrix in = d ? d->out : t->in, out = d ? d->in : t->out, dstate = d ? d->state : (Matrix){0};
     const int64_t width = t->blocks.width, n = width / block, dim = t->head_dim,
                   size = state_width(t->blocks);
     const int64_t states = t->state.cols / size, group = in.cols / states,
                   pitch = round_up(2 * width + LANES, LANES);
     const bool shared = dstate.data && t->state_row.at;
-    float *copies = pairs ? NULL : team_scratch(team, 4 * ROWS_AHEAD * in.cols / dim * 2 * pitch);
+    float *copies = copied ? team_scratch(team, 4 * ROWS_AHEAD * in.cols / dim * 2 * pitch) : NULL;
     int64_t next = shared ? 0 : in.rows * team->rank / team->size;
     for (int64_t end = shared ? in.rows : in.rows * (team->rank + 1) / team->size; next < end;) {
         int64_t rows[ROWS_AHEAD], count = 0;
@@ -103,7 +130,7 @@ INLINE void turn_rows(Team *team, const Rotate *d, const Rotate *t, const int64_
             rows[count++] = next;
             if (dstate.data)
                 prefetch_row(t->in, min64(next + 2 * ROWS_AHEAD, in.rows - 1)); // long since cold
-            for (int64_t head = 0; !pairs && head < in.cols; head += dim, twice += 2 * pitch) {
+            for (int64_t head = 0; copied && head < in.cols; head += dim, twice += 2 * pitch) {
                 write_twice(twice, row_at(in, next, head), width);
                 if (dstate.data) write_twice(twice + pitch, row_at(t->in, next, head), width);
             }
@@ -118,11 +145,13 @@ INLINE void turn_rows(Team *team, const Rotate *d, const Rotate *t, const int64_
                     if (dstate.data)
                         turn.dstate = adding(floats((float *)dstate.data + at * dstate.stride + s * size));
                     if (dstate.data) turn.forward_in = row_at(t->in, r, head);
-                    if (pairs)
+                    if (copied)
+                        turn_head(turn, twice, pitch, block, n, d);
+                    else if (block == 2)
                         turn_pairs(turn, n, d);
                     else
-                        turn_head(turn, twice, pitch, block, n, d);
-                    if (!pairs) twice += 2 * pitch;
+                        turn_triplets(turn, n, d);
+                    if (copied) twice += 2 * pitch;
                     if (out.data && out.data != in.data) // channels past the width pass through
                         FOR_LANES (c, left, dim - width)
                             store(turn.out, width + c, left, load(turn.in, width + c, left));
@@ -134,19 +163,19 @@ INLINE void turn_rows(Team *team, const Rotate *d, const Rotate *t, const int64_
 static void rotate(Team *team, const Rotate *t) {
     if (t->out.rows == 0) return;
     if (t->blocks.size == 2)
-        turn_rows(team, NULL, t, 2);
+        turn_rows(team, NULL, t, 2, false);
     else if (t->blocks.size == 3)
-        turn_rows(team, NULL, t, 3);
+        turn_rows(team, NULL, t, 3, false);
     else
-        turn_rows(team, NULL, t, t->blocks.size);
+        turn_rows(team, NULL, t, t->blocks.size, true);
 }
 
 static void rotate_backward(Team *team, const Rotate *d, const Rotate *t) {
     if (d->out.rows == 0) return;
     if (t->blocks.size == 2)
-        turn_rows(team, d, t, 2);
+        turn_rows(team, d, t, 2, false);
     else if (t->blocks.size == 3)
-        turn_rows(team, d, t, 3);
+        turn_rows(team, d, t, 3, false);
     else
-        turn_rows(team, d, t, t->blocks.size);
+        turn_rows(team, d, t, t->blocks.size, true);
 }

@@ -232,7 +232,8 @@ INLINE void store(Row row, int64_t col, int64_t count, vec x) {
 // Starts to fetch a row from memory. The processor cannot foresee short runs that lie far apart.
 INLINE void prefetch_row(Matrix m, int64_t row) {
     const char *data = matrix_at(m, row, 0);
-    for (int64_t at = 0; at < m.cols * type_size(m.type); at += CACHE_LINE) __builtin_prefetch(data + at);
+    for (int64_t at = 0; at < m.cols * type_size(m.type); at += CACHE_LINE)
+        __builtin_prefetch(data + at, 0, 2);
 }
 
 INLINE float value_at(Row row, int64_t col) { return load(row, col, 1)[0]; }
