@@ -2,6 +2,7 @@
 #include "train/run.h"
 
 #include "base/files.h"
+#include "train/tensorboard.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -73,7 +74,7 @@ Run *run_open(Arena *arena, const char *folder, Error *error) {
         return NULL;
     }
     Run *run = NEW(arena, Run, 1);
-    *run = (Run){arena, folder, NULL, -1};
+    *run = (Run){arena, folder, .saved_step = -1};
     return run;
 }
 
@@ -108,7 +109,10 @@ static bool open_metrics(Run *run, int64_t keep_bytes, Error *error) {
         ftruncate(fileno(run->metrics), min64(keep_bytes, status.st_size)) ||
         fseek(run->metrics, 0, SEEK_END))
         return FAIL(error, "cannot write %s: %s", path, strerror(errno));
-    return true;
+    SCOPED_ARENA(scratch);
+    Bytes kept;
+    return file_map(&kept, &scratch, path, error) &&
+           (run->events = events_open(run->arena, run->folder, kept, error));
 }
 
 bool run_begin(Run *run, json_t *record, Error *error) {
@@ -146,6 +150,7 @@ void run_log(Run *run, json_t *line) {
     json_dumpf(line, run->metrics, JSON_REAL_PRECISION(7));
     fputc('\n', run->metrics);
     fflush(run->metrics);
+    events_add(run->events, line);
     json_decref(line);
 }
 

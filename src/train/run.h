@@ -13,7 +13,7 @@ enum { RUN_FORMAT_VERSION = 1 };
 typedef struct {
     Arena *arena;
     const char *folder;
-    FILE *metrics;
+    FILE *metrics, *events;
     int64_t saved_step; // -1 if there is no checkpoint
 } Run;
 
