@@ -25,6 +25,14 @@ bool command_accuracy(Command *command, Error *error) {
     if (!images.dataset ||
         !split_for_testing(&images.split, arena, images.dataset, vit->config.classes, error))
         return false;
+    // The order is the one in which training holds images out.
+    int64_t count = images.split.count, first = (int64_t)ceil(s->from * (double)count),
+            end = (int64_t)(s->to * (double)count);
+    if (images.dataset->test.count) first = 0, end = count;
+    if (s->examples) end = min64(end, first + s->examples);
+    if (end <= first)
+        return FAIL(error, "none of the %" PRId64 " images lies from --from to --to; widen them", count);
+    if (end - first < count) images.split = split_part(arena, &images.split, first, end - first);
 
     printf("%" PRId64 " images%s; trained at %s\n\n%12s%10s%10s\n", images.split.count,
            images.dataset->test.count ? " of the test split" : "", image_size_text(arena, vit->config.image),

@@ -66,20 +66,25 @@ bool command_perplexity(Command *command, Error *error) {
     }
     const Corpus *corpus = open_model_corpus(command, llm, error);
     if (!corpus) return false;
-    int64_t end = s->max_tokens ? min64(corpus->count, s->max_tokens + 1) : corpus->count;
-    if (end < 2) return FAIL(error, "the data has only one token, so nothing to predict");
+    int64_t start = (int64_t)ceil(s->from * (double)corpus->count),
+            end = (int64_t)(s->to * (double)corpus->count);
+    if (s->max_tokens) end = min64(end, start + s->max_tokens + 1);
+    int64_t targets = end - start - 1;
+    if (targets < 1)
+        return FAIL(error, "the data has only one token%s, so nothing to predict",
+                    s->from > 0 || s->to < 1 ? " or none from --from to --to" : "");
 
     printf("%" PRId64 " targets, each scored once at every length; windows after the first get no "
            "BOS\n\n%8s%8s%10s%12s%15s\n",
-           end - 1, "length", "stride", "loss", "perplexity", "bits per byte");
+           targets, "length", "stride", "loss", "perplexity", "bits per byte");
     json_t *results = json_keep(command->arena, json_array());
     Perplexity *all = NEW(command->arena, Perplexity, s->lengths.count);
     for (int64_t i = 0; i < s->lengths.count; i++) {
         int64_t length = s->lengths.items[i];
-        if (length >= end)
-            note("The data has only %" PRId64 " targets, so no window reaches %" PRId64, end - 1, length);
+        if (length > targets)
+            note("The data has only %" PRId64 " targets, so no window reaches %" PRId64, targets, length);
         Windows windows = {corpus,
-                           0,
+                           start,
                            end,
                            length,
                            .stride = s->stride ? s->stride : length,
