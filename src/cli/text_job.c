@@ -89,11 +89,10 @@ static bool open_text(TextJob *t, Error *error) {
     int64_t split =
         corpus->count - (s->val_data.count ? 0 : (int64_t)ceil(s->val_fraction * (double)corpus->count));
     Windows train = {corpus,
-                     0,
-                     (int64_t)(s->train_fraction * (double)split),
-                     s->seq_len,
-                     true,
-                     s->recipe.seed,
+                     .end = (int64_t)(s->train_fraction * (double)split),
+                     .length = s->seq_len,
+                     .shuffled = true,
+                     .seed = s->recipe.seed,
                      .mask_documents = s->mask_documents};
     if (!train.length)
         s->seq_len = train.length =

@@ -8,16 +8,23 @@
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
+#include <time.h>
+#include <unistd.h>
 
 static volatile sig_atomic_t stop_signal;
 
-static void ask_to_stop(int number) { stop_signal = number; }
+// A Ctrl-C that comes seconds after the first ends the process at once; the last checkpoint is safe either
+// way. One that comes at once is only an echo, as from `timeout`, which signals the process and then its
+// group.
+static void ask_to_stop(int number) {
+    static time_t first;
+    if (!stop_signal) first = time(NULL), stop_signal = number;
+    if (number == SIGINT && time(NULL) > first + 1) _exit(128 + SIGINT);
+}
 
-// A second signal of the same kind ends the process at once; the last checkpoint is safe either way.
 static void catch_signals(void) {
-    struct sigaction action = {.sa_handler = ask_to_stop, .sa_flags = SA_RESETHAND | SA_RESTART};
+    struct sigaction action = {.sa_handler = ask_to_stop, .sa_flags = SA_RESTART};
     sigaction(SIGINT, &action, NULL);
-    action.sa_flags = SA_RESTART; // schedulers send SIGTERM more than once
     sigaction(SIGTERM, &action, NULL);
 }
 
@@ -177,11 +184,15 @@ bool command_train(Command *command, Error *error) {
                       : !run_begin(run, record, error) || !job->describe(setup.model, s->out, error))
         return false;
     Progress progress = {0};
-    Loop loop = {
-        trainer,          run,
-        setup.validation, given(command, "eval-every") ? s->eval_every : max64(50, s->recipe.steps / 10),
-        s->save_every,    &stop_signal,
-        report,           .context = &progress};
+    Loop loop = {.trainer = trainer,
+                 .run = run,
+                 .validation = setup.validation,
+                 .validate_every =
+                     given(command, "eval-every") ? s->eval_every : max64(50, s->recipe.steps / 10),
+                 .save_every = s->save_every,
+                 .stop = &stop_signal,
+                 .report = report,
+                 .context = &progress};
     progress.loop = &loop;
     if (!train(&loop, error)) {
         if (run->saved_step >= 0)
