@@ -8,11 +8,14 @@
 #include <time.h>
 #include <unistd.h>
 
-double seconds_now(void) {
+static double read_clock(clockid_t clock) {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
+
+double seconds_now(void) { return read_clock(CLOCK_MONOTONIC); }
+double core_seconds_now(void) { return read_clock(CLOCK_PROCESS_CPUTIME_ID); }
 
 // How many of two leading numbers the file holds. "max", for no limit, is none.
 static int read_numbers(const char *path, long *first, long *second) {

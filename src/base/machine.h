@@ -4,6 +4,7 @@
 #include "base/error.h"
 
 double seconds_now(void);
+double core_seconds_now(void); // that all this process's threads have run for
 
 // OMP_NUM_THREADS if set, else the physical cores that affinity and the cgroup's quota allow.
 int usable_cores(void);

@@ -37,12 +37,13 @@ static json_t *validate(Loop *loop, Session session, int64_t examples, Error *er
     return json_keep(loop->run->arena, result);
 }
 
-static void log_step(const Loop *loop, double seconds) {
+// Other programs on the machine add to a step's seconds, but hardly to its core seconds.
+static void log_step(const Loop *loop, double seconds, double core_seconds) {
     const Trainer *t = loop->trainer;
-    json_t *line =
-        json_pack("{sI sf sf sf sI sf}", "step", (json_int_t)t->step, "loss", t->loss, "lr",
-                  recipe_rate(&t->recipe, t->step - 1), "gradient_norm", t->session.graph->gradient_norm,
-                  "tokens", (json_int_t)t->session.batch->rows, "seconds", seconds);
+    json_t *line = json_pack("{sI sf sf sf sI sf sf}", "step", (json_int_t)t->step, "loss", t->loss, "lr",
+                             recipe_rate(&t->recipe, t->step - 1), "gradient_norm",
+                             t->session.graph->gradient_norm, "tokens", (json_int_t)t->session.batch->rows,
+                             "seconds", seconds, "core_seconds", core_seconds);
     if (t->state_size) json_object_set_new(line, "largest_state", json_real(t->state_size));
     run_log(loop->run, line);
 }
@@ -53,23 +54,24 @@ bool train(Loop *loop, Error *error) {
     if (loop->validation && !measure_start(&validation, t->model, loop->run->arena, loop->validation, error))
         return false;
     for (double saved_at = seconds_now(); t->step < t->recipe.steps;) {
-        double start = seconds_now();
+        double start = seconds_now(), core_start = core_seconds_now();
         if (!trainer_gradients(t, error)) return false;
         // Weights are saved only here, once they have given a finite loss.
         bool stopping = *loop->stop, due = loop->save_every ? t->step && t->step % loop->save_every == 0
                                                             : start - saved_at > SAVE_SECONDS;
         if (stopping || due) {
-            double before = seconds_now();
+            double before = seconds_now(), core_before = core_seconds_now();
             if (!run_save(loop->run, t, error)) return false;
             if (stopping) return true;
             saved_at = seconds_now();
             start += saved_at - before;
+            core_start += core_seconds_now() - core_before;
         }
         trainer_update(t);
         double seconds = seconds_now() - start;
         loop->seconds += seconds;
         loop->tokens += t->session.batch->rows;
-        log_step(loop, seconds);
+        log_step(loop, seconds, core_seconds_now() - core_start);
         const json_t *result = NULL;
         if (loop->validation && loop->validate_every && t->step % loop->validate_every == 0 &&
             t->step < t->recipe.steps &&
