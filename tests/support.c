@@ -49,6 +49,9 @@ bool files_equal(const char *path, const char *other) {
     return a.size == b.size && (!a.size || memcmp(a.data, b.data, a.size) == 0);
 }
 
+// No test may reach the real hub, even by naming a missing folder as OWNER/MODEL.
+__attribute__((constructor)) static void stay_offline(void) { setenv("HF_HUB_OFFLINE", "1", 1); }
+
 static Process start(Arena *arena, const char *format, va_list values) {
     char *arguments;
     require(vasprintf(&arguments, format, values) >= 0, "out of memory");

@@ -123,7 +123,11 @@ static Job *open_job(Command *command, Error *error) {
     if (!s->init && !s->resume && !check_model_options(s, error)) return NULL;
     if (s->tuning.kind != TUNE_ALL && !s->init)
         return error_set(error, true, "--tune needs a model to adapt; give --init MODEL"), NULL;
-    return (s->family == FAMILY_VIT ? image_job : text_job)(base, false, error);
+    Job *job = (s->family == FAMILY_VIT ? image_job : text_job)(base, false, error);
+    if (!job && !given(command, "model") && strstr(error->message, "not UTF-8"))
+        error_set(error, false, "%s; for images, add --model vit",
+                  arena_format(command->arena, "%s", error->message));
+    return job;
 }
 
 static void print_result(const Command *command, const Loop *loop) {
