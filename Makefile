@@ -1,5 +1,5 @@
 # make          builds build/phasor
-# make demo     trains TAPE on addition and shows its accuracy
+# make demo     compares RoPE, YaRN and TAPE, and writes a report
 # make test     builds and runs the tests; SANITIZE=1 runs them under ASan and UBSan
 # make lint     checks format and runs the static analysers
 # The last three first install any Debian or Ubuntu package that is missing.
@@ -53,8 +53,8 @@ $(BUILD)/%.cc.o: %.cc
 demo:
 	@scripts/install-packages.sh build
 	@$(MAKE) -s $(BUILD)/phasor
-	$(BUILD)/phasor train --task addition --max-digits 5 --pos tape --out $(BUILD)/demo --overwrite
-	$(BUILD)/phasor eval addition $(BUILD)/demo --max-digits 8
+	@rm -rf $(BUILD)/demo
+	$(BUILD)/phasor compare studies/demo.json --out $(BUILD)/demo
 
 test:
 	@scripts/install-packages.sh build test

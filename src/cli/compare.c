@@ -45,8 +45,12 @@ Runner make_runner(Command *command) {
                     .jobs = s->jobs ? s->jobs : s->backend.device == DEVICE_CUDA};
 }
 
-// Those of the rows that were given, as a configuration would store them.
-static json_t *given_options(const Command *command, const char *names, bool all_saved) {
+bool was_stopped(Command *command) {
+    if (stop_signal) note("Stopped, and nothing is lost. The same command continues the study.");
+    return (command->stopped_by = stop_signal);
+}
+
+json_t *given_options(const Command *command, const char *names, bool all_saved) {
     Options *options = command->options;
     Option *table = NEW(command->arena, Option, OPTION_COUNT);
     for (int64_t i = 0; i < OPTION_COUNT; i++) {
@@ -60,7 +64,7 @@ static json_t *given_options(const Command *command, const char *names, bool all
     return options_save(&view);
 }
 
-static const char *absolute(Arena *arena, const char *path, Error *error) {
+const char *absolute_path(Arena *arena, const char *path, Error *error) {
     char *real = realpath(path, NULL);
     if (real) arena_defer(arena, free, real);
     if (!real) error_set(error, false, "cannot open %s: %s", path, strerror(errno));
@@ -68,8 +72,7 @@ static const char *absolute(Arena *arena, const char *path, Error *error) {
 }
 
 json_t *test_options(const Command *command) {
-    json_t *options =
-        given_options(command, "test-data|test-digits|lengths|sizes|problems|depths|trials|examples", false);
+    json_t *options = given_options(command, TEST_OPTIONS, false);
     json_object_set(options, "data", json_member(options, "test-data"));
     json_object_set(options, "max-digits", json_member(options, "test-digits"));
     json_object_del(options, "test-data"), json_object_del(options, "test-digits");
@@ -116,12 +119,12 @@ static json_t *describe_study(const Command *command, Error *error) {
     const Settings *s = command->settings;
     json_t *train = given_options(command, "max-time|save-every|eval-every|device|recompute", true),
            *eval = test_options(command), *json;
-    const char *here = absolute(arena, ".", error), *home;
+    const char *here = absolute_path(arena, ".", error), *home;
     if (!here) return NULL;
     study_anchor_paths(train, here), study_anchor_paths(eval, here);
     if (s->study) {
         if (!(json = json_read_object(arena, s->study, error)) ||
-            !(home = absolute(arena, dirname(arena_format(arena, "%s", s->study)), error)))
+            !(home = absolute_path(arena, dirname(arena_format(arena, "%s", s->study)), error)))
             return NULL;
         study_anchor_paths(json, home);
     } else {
@@ -176,11 +179,14 @@ static bool open_folder(Study *study, const Command *command, Error *error) {
         !(command->settings->study &&
           strcmp(command->settings->study, path_join(arena, out, "study.json")) == 0))
         return FAIL(error, "%s holds other results; choose another --out", out);
-    return run_open(arena, out, error) && (study->folder = absolute(arena, out, error));
+    return run_open(arena, out, error) && (study->folder = absolute_path(arena, out, error));
 }
 
 bool run_study(Study *study, Command *command, const json_t *json, const Runner *runner, Error *error) {
     Arena *arena = command->arena;
+    PUSH(arena, study->command, "compare"),
+        PUSH(arena, study->command, path_join(arena, study->folder, "study.json"));
+    PUSH(arena, study->command, "--out"), PUSH(arena, study->command, "again");
     if (!study_plan(study, runner, error)) return false;
     if (!runner->read_only) {
         Estimate e = study_estimate(study, runner);
@@ -219,9 +225,5 @@ bool command_compare(Command *command, Error *error) {
             if (!check_training(d, arm, error)) return false;
     if (!open_folder(&study, command, error)) return false;
     Runner runner = make_runner(command);
-    if (run_study(&study, command, json, &runner, error)) return true;
-    if (!stop_signal) return false;
-    note("Stopped, and nothing is lost. The same command continues the study.");
-    command->stopped_by = stop_signal;
-    return true;
+    return run_study(&study, command, json, &runner, error) || was_stopped(command);
 }

@@ -7,7 +7,15 @@
 // compare.c
 
 Runner make_runner(Command *command); // and catches the signals that stop it
-json_t *test_options(const Command *command);
+
+// Those of the names, and perhaps of the saved options, that were given, as a configuration would store them.
+json_t *given_options(const Command *command, const char *names, bool all_saved);
+
+#define TEST_OPTIONS "test-data|test-digits|lengths|sizes|problems|depths|trials|examples"
+json_t *test_options(const Command *command); // by the names that the evaluations have for them
+
+const char *absolute_path(Arena *arena, const char *path, Error *error);
+bool was_stopped(Command *command); // after a failure: if a signal caused it, says so
 
 // Plans, trains and evaluates.
 bool run_study(Study *study, Command *command, const json_t *json, const Runner *runner, Error *error);

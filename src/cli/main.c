@@ -30,6 +30,7 @@ static const Entry COMMANDS[] = {
     {"eval scrolls", SCROLLS, command_scrolls, "Score a model or predictions on SCROLLS"},
     {"eval accuracy", ACCURACY, command_accuracy, "Measure accuracy on images, at any size"},
     {"eval symmetry", SYMMETRY, command_symmetry, "Measure how shifts and rotations change the logits"},
+    {"inspect", INSPECT, command_inspect, "Show frequencies, attention by distance and TAPE's state"},
     {"encodings", LIST_ENCODINGS, command_encodings, "List the positional encodings"},
     {"export", EXPORT, command_export, "Write a clean Hugging Face folder"},
     {"prepare", PREPARE, command_prepare, "Encode a corpus into token shards"},
@@ -66,7 +67,7 @@ static bool run(const Entry *entry, Command *command, int count, char **words, E
     if (entry->bit & LOADS && !settings->model && !settings->predictions)
         return FAIL_USAGE(error, "name the model: phasor %s MODEL", entry->name);
     if (settings->model && !(settings->model = find_model(command, settings->model, error))) return false;
-    if (entry->bit == SYMMETRY && !settings->backend.precision)
+    if (entry->bit & (SYMMETRY | INSPECT) && !settings->backend.precision)
         settings->backend.precision = PRECISION_FP32; // bf16's noise hides the defects
     if (entry->bit & (LOADS | BENCH) &&
         !(command->backend = backend_open(command->arena, &settings->backend, error)))

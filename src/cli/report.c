@@ -1,6 +1,7 @@
 // phasor report, and the tables with which a study ends.
 #include "cli/compare.h"
 
+#include "base/fields.h"
 #include "base/files.h"
 #include "cli/terminal.h"
 
@@ -44,7 +45,7 @@ static void print_domain(const Domain *d) {
             const Verdict *v = verdict_of(d, arm, range);
             PUSH(arena, cells, ranges[range] ? score_text(arena, d, arm, range) : "");
             PUSH(arena, cells,
-                 v && v->difference.count > 1 ? verdict_text(v)
+                 v && (v->difference.count > 1 || v->identical) ? verdict_text(v)
                  : arm - d->arms.items == d->baseline && ranges[range] &&
                          summary_in_range(arm, range).count > 1
                      ? "baseline"
@@ -86,19 +87,23 @@ static json_t *domain_json(const Domain *d) {
 
 bool present_study(Study *study, const Command *command, Error *error) {
     Arena *arena = command->arena;
-    const char *out = command->settings->out, *csv = path_join(arena, out, "results.csv");
-    if (!study_collect(study, error) || !study_write_csv(study, csv, error)) return false;
+    const char *out = command->settings->out, *csv = path_join(arena, out, "results.csv"),
+               *report = path_join(arena, out, "report.html");
+    if (!study_collect(study, error) || !study_write_report(study, out, error) ||
+        !study_write_csv(study, csv, error))
+        return false;
     progress_clear();
     EACH (warning, study->warnings) note("Warning: %s", *warning);
     EACH (d, study->domains) print_domain(d);
     puts(study->seeds > 1 ? "\nMeans ± 95% intervals. Verdicts are paired t tests against the baseline, with "
                             "Holm's correction."
                           : "\nOne seed gives no interval and no verdict.");
-    printf("Results: %s\n", csv);
+    printf("Results: %s\nReport:  %s\n", csv, report);
     if (command->settings->json) {
         json_t *domains = json_array();
         EACH (d, study->domains) json_array_append_new(domains, domain_json(d));
-        print_json(json_pack("{so? so}", "results", json_string(csv), "domains", domains));
+        print_json(json_pack("{so? so? so}", "report", json_string(report), "results", json_string(csv),
+                             "domains", domains));
     }
     fflush(stdout);
     EACH (child, study->children)
@@ -107,4 +112,47 @@ bool present_study(Study *study, const Command *command, Error *error) {
     return true;
 }
 
-bool command_report(Command *command, Error *error) { return (void)command, FAIL(error, "not built yet"); }
+// As far as it has come, without running anything.
+static bool report_study(Study *study, Command *command, const char *folder, Error *error) {
+    Settings *s = command->settings;
+    if (s->measure || json_object_size(test_options(command)))
+        return FAIL_USAGE(
+            error, "a study has its own tests; to change them, run `phasor compare %s` with these options",
+            folder);
+    const char *path = path_join(study->arena, folder, "study.json");
+    const json_t *json = json_read_object(study->arena, path, error);
+    if (!json || !(study->folder = absolute_path(study->arena, folder, error))) return false;
+    if (!study_read(study, json, error)) return FAIL_AT(error, "%s", path);
+    Runner runner = make_runner(command);
+    runner.read_only = true;
+    s->out = s->out ? s->out : folder;
+    return run_study(study, command, json, &runner, error);
+}
+
+bool command_report(Command *command, Error *error) {
+    Settings *s = command->settings;
+    Arena *arena = command->arena;
+    Study study = {.arena = arena};
+    if (!s->files.count) return FAIL_USAGE(error, "name the runs: phasor report DIR...");
+    if (s->files.count == 1 && path_exists(path_join(arena, s->files.items[0], "study.json")))
+        return report_study(&study, command, s->files.items[0], error);
+    Strings runs = {0};
+    PUSH(arena, study.command, "report");
+    EACH (name, s->files) {
+        const char *folder = absolute_path(arena, *name, error);
+        if (!folder || !study_find_runs(&runs, arena, folder, error)) return false;
+        PUSH(arena, study.command, folder);
+    }
+    study.folder = s->out = s->out ? s->out : "runs/report";
+    if (path_exists(path_join(arena, s->out, "study.json")))
+        return FAIL(error, "%s holds a study; choose another --out", s->out);
+    Runner runner = make_runner(command);
+    json_t *options = test_options(command);
+    if (s->measure)
+        PUSH(arena, study.command, "--measure"),
+            PUSH(arena, study.command, choice_name(arena, MEASURE_NAMES, s->measure));
+    words_add_options(&study.command, arena, given_options(command, TEST_OPTIONS, false));
+    return (study_of_runs(&study, runs, &(Retest){s->measure, options, runner.pool.threads}, error) &&
+            study_evaluate(&study, &runner, error) && present_study(&study, command, error)) ||
+           was_stopped(command);
+}

@@ -141,8 +141,11 @@ static void judge(Domain *d, Arena *arena, Range range) {
                     differences[count++] = trial->score[range] - other->score[range];
         Summary difference = summarise(differences, count);
         if (!difference.count) continue;
-        p[d->verdicts.count - first] = difference.p;
-        PUSH(arena, d->verdicts, (Verdict){*pair, range, difference, 0});
+        bool identical = d->arms.items[pair->arm].trials.items[0].training ==
+                         d->arms.items[pair->against].trials.items[0].training;
+        for (int64_t i = 0; i < count; i++) identical &= !(fabs(differences[i]) > 0);
+        p[d->verdicts.count - first] = identical ? NAN : difference.p;
+        PUSH(arena, d->verdicts, (Verdict){*pair, range, difference, identical, 0});
     }
     holm_correct(p, d->verdicts.count - first);
     for (int64_t i = first; i < d->verdicts.count; i++) {
@@ -159,36 +162,50 @@ const Verdict *verdict_of(const Domain *d, const Arm *arm, Range range) {
     return NULL;
 }
 
+static void warn_of_rates(Study *study, const Domain *d) {
+    const char *names = "";
+    EACH (arm, d->arms)
+        if (d->rates.count > 2 && arm->trials.count &&
+            (arm->rate == d->rates.items[0] || arm->rate == d->rates.items[d->rates.count - 1]))
+            names = arena_format(study->arena, "%s%s%s", names, *names ? ", " : "", arm->name);
+    if (*names)
+        PUSH(study->arena, study->warnings,
+             arena_format(study->arena,
+                          "%s: the best rate lies at an end of the sweep for %s; try a wider one", d->name,
+                          names));
+}
+
+static void warn_of_faults(Study *study, const Domain *d, const Arm *arm) {
+    const Child *first = NULL;
+    int64_t count = 0;
+    EACH (t, arm->trials) {
+        const Child *faulty = t->training->fault ? t->training : NULL;
+        EACH (test, t->tests) faulty = !faulty && (*test)->fault ? *test : faulty;
+        count += faulty != NULL, first = first ? first : faulty;
+    }
+    if (first)
+        PUSH(study->arena, study->warnings,
+             arena_format(study->arena,
+                          "%s: %s %s in %" PRId64 " of %" PRId64 " seeds, which its means leave out: %s",
+                          d->name, arm->name, first->state == CHILD_DIVERGED ? "diverged" : "failed", count,
+                          arm->trials.count, first->fault));
+}
+
 static void add_warnings(Study *study, const Domain *d) {
-    Arena *arena = study->arena;
     const char *data = NULL;
     bool changed = false;
+    warn_of_rates(study, d);
     EACH (arm, d->arms) {
-        if (arm->trials.count && d->rates.count > 2) {
-            int64_t lower = 0, higher = 0;
-            EACH (rate, d->rates) lower += *rate<arm->rate, higher += *rate> arm->rate;
-            if (!lower || !higher)
-                PUSH(arena, study->warnings,
-                     arena_format(
-                         arena,
-                         "%s, %s: its best rate, %g, is the %s tried; a wider sweep may suit it better",
-                         d->name, arm->name, arm->rate, lower ? "highest" : "lowest"));
-        }
+        warn_of_faults(study, d, arm);
         EACH (t, arm->trials) {
-            const char *fault = t->training->fault;
-            EACH (test, t->tests) fault = fault ? fault : (*test)->fault;
-            if (fault)
-                PUSH(arena, study->warnings,
-                     arena_format(arena, "%s, %s, seed %" PRId64 " %s and is left out: %s", d->name,
-                                  arm->name, t->seed,
-                                  t->training->state == CHILD_DIVERGED ? "diverged" : "failed", fault));
             changed |= data && t->facts.data_hash && strcmp(data, t->facts.data_hash) != 0;
             data = data ? data : t->facts.data_hash;
         }
     }
     if (changed)
-        PUSH(arena, study->warnings,
-             arena_format(arena, "%s: the runs did not all have the same data and tokenizer", d->name));
+        PUSH(
+            study->arena, study->warnings,
+            arena_format(study->arena, "%s: the runs did not all have the same data and tokenizer", d->name));
 }
 
 bool study_collect(Study *study, Error *error) {

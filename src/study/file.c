@@ -199,8 +199,12 @@ static bool read_domain(Domain *d, Arena *arena, const json_t *json, const json_
     if (json_member(d->train, "pos")) return FAIL(error, "pos belongs to the arms, not to train");
     if (!d->measure) d->measure = measure_for(d->train);
     for (size_t i = 0; i < json_array_size(rates); i++) {
-        PUSH(arena, d->rates, json_number_value(json_array_get(rates, i)));
-        if (d->rates.items[i] <= 0) return FAIL_USAGE(error, "rates must be positive numbers");
+        double rate = json_number_value(json_array_get(rates, i));
+        if (rate < 1e-30 || rate > 1e38)
+            return FAIL_USAGE(error, "rates must be positive numbers, such as 0.003");
+        PUSH(arena, d->rates, rate);
+        for (size_t j = i; j && d->rates.items[j - 1] > rate; j--)
+            d->rates.items[j] = d->rates.items[j - 1], d->rates.items[j - 1] = rate;
     }
     for (size_t i = 0; i < json_array_size(arms); i++)
         if (!read_arm(d, arena, json_array_get(arms, i), error)) return false;

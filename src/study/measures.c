@@ -123,7 +123,9 @@ static Child *add_test(Study *study, const Trial *trial, const char *label, cons
 static json_t *only(Arena *arena, const json_t *options, const char *names) {
     json_t *chosen = json_keep(arena, json_object());
     Strings words = split_words(arena, names, " ");
-    EACH (name, words) json_object_set(chosen, *name, json_member(options, *name));
+    EACH (name, words)
+        if (!json_is_false(json_member(options, *name)))
+            json_object_set(chosen, *name, json_member(options, *name));
     return chosen;
 }
 
@@ -147,7 +149,12 @@ void trial_add_tests(Trial *trial, Study *study, const Domain *d, const Arm *arm
         PUSH(arena, trial->tests, add_test(study, trial, label, name, options));
     }
     if (briefly) return;
-    // Both take noise or a sample of their own where the data is not plain text or images.
+    bool on_data = d->measure == MEASURE_ACCURACY || d->measure == MEASURE_PERPLEXITY;
+    trial->inspection =
+        add_test(study, trial, label, "inspect",
+                 only(arena, options,
+                      on_data ? "threads device data from to raw-tokens skip-bad-images npy-layout"
+                              : "threads device"));
     options = only(arena, options,
                    d->measure == MEASURE_ACCURACY ? "threads device data skip-bad-images npy-layout"
                                                   : "threads device");
@@ -164,7 +171,7 @@ bool study_evaluate(Study *study, const Runner *runner, Error *error) {
                 trial_add_tests(trial, study, d, arm, false);
                 EACH (test, trial->tests) PUSH(study->arena, children, *test);
                 PUSH(study->arena, children, trial->symmetry);
-                if (trial->inspection) PUSH(study->arena, children, trial->inspection);
+                PUSH(study->arena, children, trial->inspection);
             }
     return study_run(runner, children, error);
 }

@@ -182,6 +182,9 @@ static bool plan_domain(Study *study, Domain *d, const Runner *runner, Error *er
         tokenizer_in_folder(trial.folder) && (!tokenizer || strcmp(tokenizer, "sentencepiece") == 0))
         d->tokenizer = trial.folder;
     if (d->facts.patch) d->measure = MEASURE_ACCURACY; // as after --init
+    if (d->rates.count && !json_member(d->rehearsal->result, "val_loss"))
+        return FAIL_USAGE(error, "%s: a choice of rates needs validation data; raise --val-fraction",
+                          d->name);
     choose_test_data(d, arena);
     if (!domain_choose_points(d, arena, error)) return FAIL_AT(error, "%s", d->name);
     if (!fix_budget(study, d, runner, error)) return false;

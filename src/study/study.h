@@ -64,7 +64,8 @@ typedef struct {
     Pair pair;
     Range range;
     Summary difference;
-    int sign; // 1 if the arm is better, -1 if it is worse, 0 if that is not clear
+    bool identical; // the same model with the same scores, so there is nothing to test
+    int sign;       // 1 if the arm is better, -1 if it is worse, 0 if that is not clear
 } Verdict;
 
 typedef struct {
@@ -93,6 +94,7 @@ typedef struct {
     int64_t seeds;
     LIST(Domain) domains;
     Strings warnings;
+    Strings command;   // that makes it again
     Children children; // every command, once
     json_t *stems;     // to places in that list
 } Study;
@@ -113,8 +115,17 @@ Measure measure_for(const json_t *train);
 
 // existing.c
 
-// Groups finished runs by their data, their encoding and their seed.
-bool study_of_runs(Study *study, Strings folders, Error *error);
+// Appends the folder if it is a run, or else the runs in it.
+bool study_find_runs(Strings *runs, Arena *arena, const char *folder, Error *error);
+
+typedef struct {
+    Measure measure;
+    const json_t *options; // of the evaluation
+    int64_t threads;
+} Retest;
+
+// Groups finished runs by their data, their options and their seed.
+bool study_of_runs(Study *study, Strings runs, const Retest *retest, Error *error);
 
 // plan.c
 
@@ -175,6 +186,7 @@ const char *difference_text(Arena *arena, const Domain *domain, const Verdict *v
 const char *verdict_text(const Verdict *verdict);
 const char *p_text(Arena *arena, double p);
 
-// csv.c
+// csv.c and page.c
 
 bool study_write_csv(const Study *study, const char *path, Error *error);
+bool study_write_report(const Study *study, const char *folder, Error *error); // report.html and figures/

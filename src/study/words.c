@@ -3,14 +3,21 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
+
+// "28" for "28x28".
+static const char *brief(Arena *arena, const Point *point) {
+    const char *side = arena_format(arena, "%.0f", point->x);
+    return strcmp(point->label, arena_format(arena, "%sx%s", side, side)) == 0 ? side : point->label;
+}
 
 const char *range_text(Arena *arena, const Domain *d, Range range) {
     const Point *first = NULL, *last = NULL;
     EACH (point, d->points)
         if (point->range == range) last = point, first = first ? first : point;
     if (!first) return NULL;
-    return arena_format(arena, "%s%s%s %s", first->label, first == last ? "" : "–",
-                        first == last ? "" : last->label,
+    return arena_format(arena, "%s%s%s %s", brief(arena, first), first == last ? "" : "–",
+                        first == last ? "" : brief(arena, last),
                         d->measure == MEASURE_ADDITION   ? last->x > 1 ? "digits" : "digit"
                         : d->measure == MEASURE_ACCURACY ? "px"
                                                          : "tokens");
@@ -53,6 +60,7 @@ const char *difference_text(Arena *arena, const Domain *d, const Verdict *v) {
 }
 
 const char *verdict_text(const Verdict *v) {
+    if (v->identical) return "identical";
     if (v->difference.count < 2) return "one seed, no verdict";
     return v->sign > 0 ? "better" : v->sign < 0 ? "worse" : "no clear difference";
 }

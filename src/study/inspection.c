@@ -1,0 +1,191 @@
+// Adds nodes to a model's graph that copy out what passes through it. Attention never stores its weights, so
+// each layer's runs once more, on values that are rows of the identity.
+#include "study/inspection.h"
+
+#include "base/files.h"
+#include "nn/ops.h"
+#include "position/encoding.h"
+
+#include <math.h>
+#include <string.h>
+
+typedef struct {
+    Matrix generators, state, weights; // [axes, pairs], [places, heads x width], [places, heads x keys]
+    double *sum, *count;               // by distance
+} Layer;
+
+typedef LIST(Layer) Layers;
+
+static void copy_out(const Call *c) {
+    c->kernels->add(c->team, matrix_rows(*(Matrix *)c->node->settings, 0, c->in[0].rows), (Matrix){0},
+                    c->in[0], (Dropout){0});
+}
+
+static void copy_in(const Call *c) {
+    c->kernels->add(c->team, c->out[0], (Matrix){0},
+                    matrix_rows(*(Matrix *)c->node->settings, 0, c->out[0].rows), (Dropout){0});
+}
+
+static Matrix tap(Graph *graph, Tensor *tensor) {
+    static const Op op = {"tap", .forward = copy_out};
+    Matrix copy =
+        matrix_of(NEW(graph->arena, float, tensor->rows * tensor->cols), tensor->rows, tensor->cols);
+    graph_add(graph, (Node){&op, .in = {tensor}}, &copy, sizeof copy);
+    return copy;
+}
+
+static Matrix tap_attention(Graph *graph, const Node *node, Tensor **identity) {
+    static const Op op = {"identity", .forward = copy_in};
+    AttentionInputs inputs = *(AttentionInputs *)node->settings;
+    int64_t length = graph->capacity.length, width = round_up(length, 2), cols = inputs.kv_heads * width;
+    if (!*identity) {
+        Matrix ones = matrix_of(NEW(graph->arena, float, length *cols), length, cols);
+        for (int64_t i = 0; i < length * inputs.kv_heads; i++)
+            *(float *)matrix_at(ones, i % length, i / length * width + i % length) = 1;
+        *identity = graph_add(graph, (Node){&op, .out = {tensor_like(graph, inputs.q, cols, graph->operand)}},
+                              &ones, sizeof ones);
+    }
+    Tensor *out[2];
+    inputs.values[0] = *identity, inputs.values[1] = NULL;
+    nn_attention(graph, out, inputs);
+    return tap(graph, out[0]);
+}
+
+static Layers add_taps(Graph *graph, bool attention, bool state) {
+    Node **nodes = graph->nodes.items;
+    int64_t count = graph->nodes.count;
+    Layers layers = {0};
+    Layer layer = {0};
+    Tensor *identity = NULL;
+    memset(&graph->nodes, 0, sizeof graph->nodes);
+    for (int64_t i = 0; i < count; i++) {
+        Node *node = nodes[i];
+        PUSH(graph->arena, graph->nodes, node);
+        if (strcmp(node->op->name, "rotations") == 0 && node->out[0]->cols == 2 * node->in[0]->cols)
+            layer.generators = tap(graph, node->in[0]);
+        if (strcmp(node->op->name, "rotate") == 0 && state && !layer.state.data)
+            layer.state = tap(graph, node->in[1]);
+        if (strcmp(node->op->name, "attention") != 0) continue;
+        if (attention) layer.weights = tap_attention(graph, node, &identity);
+        layer.sum = NEW(graph->arena, double, graph->capacity.length),
+        layer.count = NEW(graph->arena, double, graph->capacity.length);
+        PUSH(graph->arena, layers, layer);
+        layer = (Layer){0};
+    }
+    return layers;
+}
+
+static double entry(Matrix m, int64_t row, int64_t col) { return *(float *)matrix_at(m, row, col); }
+static void append(json_t *list, double value) {
+    json_array_append_new(list, json_real(isfinite(value) ? value : 0));
+}
+
+// In tokens, or in patches to the nearest whole one.
+static int64_t distance(const Grid *grid, int64_t a, int64_t b) {
+    if (grid->axes == 1) return a - b;
+    int64_t squares = 0;
+    for (int axis = 0; axis < grid->axes; a /= grid->side[axis], b /= grid->side[axis++])
+        squares +=
+            (a % grid->side[axis] - b % grid->side[axis]) * (a % grid->side[axis] - b % grid->side[axis]);
+    return llround(sqrt((double)squares));
+}
+
+static void tally_attention(Layer *layer, const Batch *b, const Grid *grid, int64_t width) {
+    for (int64_t row = grid->class_token; row < b->rows; row++)
+        for (int64_t key = max64(grid->class_token, row - b->before[row]); key <= row + b->after[row];
+             key++) {
+            int64_t far = distance(grid, row - grid->class_token, key - grid->class_token);
+            for (int64_t col = key; col < layer->weights.cols; col += width) {
+                layer->sum[far] += entry(layer->weights, row, col) * (b->before[row] + b->after[row] + 1);
+                layer->count[far]++;
+            }
+        }
+}
+
+// The spherical encodings' generators hold every sum and difference of their axes' frequencies too.
+static json_t *frequencies_of(Matrix generators, const Positions *p) {
+    bool spherical = positions_have(p, "spherical") || positions_have(p, "spherical-learned");
+    json_t *list = json_array();
+    for (int64_t pair = 0; pair < generators.cols; pair++) {
+        double squares = 0;
+        int axes = 0;
+        for (int axis = 0; axis < generators.rows; axis++) {
+            double turn = entry(generators, axis, pair) * axis_ladder(p, axis, p->grid.trained[axis]).spacing;
+            squares += turn * turn, axes += turn != 0;
+        }
+        if (spherical ? axes == 1 : axes) append(list, sqrt(squares));
+    }
+    return list;
+}
+
+// The start is the same for all heads.
+static json_t *state_change(Matrix state, Matrix start, int64_t rows) {
+    json_t *list = json_array();
+    for (int64_t row = 0; row < rows; row++) {
+        double change = 0, size = 0;
+        for (int64_t col = 0; col < state.cols; col++) {
+            double first = entry(start, row, col % start.cols);
+            change += pow(entry(state, row, col) - first, 2), size += first * first;
+        }
+        append(list, sqrt(change / size));
+    }
+    return list;
+}
+
+static json_t *member_list(json_t *object, const char *key) {
+    if (!json_member(object, key)) json_object_set_new(object, key, json_array());
+    return json_member(object, key);
+}
+
+static void describe_first_sample(json_t *result, Layers layers, const Batch *batch, const Inspection *job) {
+    for (const Layer *layer = layers.items; layer < layers.items + layers.count; layer++) {
+        if (layer->generators.data)
+            json_array_append_new(member_list(result, "frequencies"),
+                                  frequencies_of(layer->generators, job->positions));
+        if (layer->state.data && layer > layers.items)
+            json_array_append_new(member_list(result, "state"),
+                                  state_change(layer->state, layers.items[0].state, batch->rows));
+    }
+    for (int64_t row = 0; json_member(result, "state") && job->positions->grid.axes == 1 && row < batch->rows;
+         row++)
+        json_array_append_new(member_list(result, "tokens"), json_integer(batch->token[row]));
+    bool learned = false;
+    for (int64_t i = 0; i < job->model->weights.list.count; i++)
+        learned |= path_has_ending(job->model->weights.list.items[i]->spec.parts[0].name, "frequencies");
+    json_object_set_new(result, "learned", json_boolean(learned));
+}
+
+json_t *inspect(Arena *arena, const Inspection *job, Error *error) {
+    SCOPED_ARENA(scratch);
+    const Source *source = job->source;
+    Capacity capacity = source ? source->capacity : (Capacity){.length = 1};
+    bool looks = source && capacity.length <= MAX_INSPECTED_LENGTH;
+    capacity.sequences = 1, capacity.training = false;
+    Graph *graph = graph_new(&scratch, &job->model->weights, capacity);
+    job->model->build(job->model, graph);
+    Layers layers = add_taps(graph, looks, looks && job->positions->hooks.values);
+    graph_plan(graph), graph_allocate(graph);
+    Batch *batch = batch_new(&scratch, capacity);
+    json_t *result = json_keep(arena, json_object());
+    int64_t samples = !looks ? 1 : source->examples ? min64(job->samples, source->examples) : job->samples;
+    for (int64_t i = 0; i < samples; i++) {
+        batch_clear(batch);
+        if (source &&
+            !source->fill(source, batch, &(int64_t){i * max64(1, source->examples / samples)}, 1, error))
+            return NULL;
+        if (!source)
+            batch->length = 1,
+            batch_add_target(batch, batch_add_sequence(batch, (Sequence){1, .causal = true}), 0);
+        graph_run(graph, batch);
+        if (i == 0) describe_first_sample(result, layers, batch, job);
+        for (int64_t l = 0; looks && l < layers.count; l++)
+            tally_attention(&layers.items[l], batch, &job->positions->grid, round_up(capacity.length, 2));
+    }
+    for (const Layer *layer = layers.items; looks && layer < layers.items + layers.count; layer++) {
+        json_t *means = json_array();
+        for (int64_t far = 0; far < capacity.length && layer->count[far]; far++)
+            append(means, layer->sum[far] / layer->count[far]);
+        json_array_append_new(member_list(result, "attention"), means);
+    }
+    return result;
+}

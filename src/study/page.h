@@ -1,0 +1,47 @@
+// What the files that write the report share.
+#pragma once
+
+#include "study/chart.h"
+#include "study/study.h"
+
+typedef struct {
+    const Study *study;
+    Arena *arena;
+    FILE *out;
+    const char *folder; // of the figures' files
+    Strings arms;       // every name, once,
+    int *styles;        // and how it is drawn
+    json_t *files;      // the names of the figures so far
+    bool failed;
+    Error *error;
+} Page;
+
+int style_of(const Page *page, const Arm *arm);
+
+// Writes a figure into the page and into its own file. One of `plot` and `map` is NULL, and the title may be.
+typedef struct {
+    const char *name, *title, *caption;
+    const Plot *plot;
+    const HeatMap *map;
+} Figure;
+void add_figure(Page *page, const Domain *domain, Figure figure);
+
+// A titled run of small figures. `small` ones stand more to a row.
+void begin_panels(Page *page, const char *title, const char *caption, bool small);
+void end_panels(Page *page);
+
+// figures.c
+
+void add_figures(Page *page, const Domain *domain);
+
+// Each arm's mean and interval at each x of its trials' curves, which `curve_of` gives.
+void add_curves(Plot *plot, const Page *page, const Domain *domain,
+                Curve (*curve_of)(Arena *, const Domain *, const Trial *));
+
+// figures_inside.c
+
+void add_attention(Page *page, const Domain *domain);
+void add_frequencies(Page *page, const Domain *domain);
+void add_states(Page *page, const Domain *domain);
+
+extern const char PAGE_STYLE[]; // style.c

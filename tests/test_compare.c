@@ -1,0 +1,252 @@
+// Whole studies, as users run them.
+#include "base/safetensors.h"
+#include "image_files.h"
+
+#include <fcntl.h>
+#include <glob.h>
+#include <math.h>
+#include <signal.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#define TINY "--dim 16 --layers 2 --heads 2 --batch-size 4 --precision fp32 "
+#define ADDITION "--task addition --max-digits 2 " TINY
+#define TEXT "--data text.txt --seq-len 16 " TINY
+
+static Arena arena;
+
+#define OK(...) phasor_ok(&arena, __VA_ARGS__)
+#define READ(path) file_text(&arena, path)
+
+static int set_up(void **state) {
+    char *program = realpath(getenv("PHASOR") ? getenv("PHASOR") : "build/phasor", NULL);
+    require(program, "build the program first, or set PHASOR");
+    setenv("PHASOR", program, 1);
+    free(program);
+    setenv("OMP_NUM_THREADS", "2", 1);
+    assert_int_equal(chdir(scratch_folder(&arena)), 0);
+    const char *text = "";
+    for (int i = 0; i < 200; i++)
+        text = arena_format(&arena, "%s<%d> times %d is %d.\n", text, i, i % 7, i * (i % 7));
+    scratch_text(&arena, ".", "text.txt", text);
+    for (int i = 0; i < 40; i++)
+        scratch_png(&arena, "images", arena_format(&arena, "%c/%d.png", 'a' + i % 2, i), 8, 8,
+                    80 * (i % 2) + i);
+    return (void)state, 0;
+}
+
+static int tear_down(void **state) { return (void)state, arena_free(&arena), 0; }
+
+static Strings matches(const char *pattern) {
+    glob_t found = {0};
+    Strings paths = {0};
+    glob(pattern, 0, NULL, &found);
+    for (size_t i = 0; i < found.gl_pathc; i++)
+        PUSH(&arena, paths, arena_format(&arena, "%s", found.gl_pathv[i]));
+    globfree(&found);
+    return paths;
+}
+
+static const char *only_match(const char *pattern) {
+    Strings paths = matches(pattern);
+    require(paths.count == 1, "%s matches %d files", pattern, (int)paths.count);
+    return paths.items[0];
+}
+
+static const char *fair_file(const char *pos, int seed, const char *name) {
+    return only_match(arena_format(&arena, "fair/runs/addition/%s-*/seed-%d/%s", pos, seed, name));
+}
+
+static double logged(const char *pos, int seed, int step, const char *key) {
+    const char *line =
+        strstr(READ(fair_file(pos, seed, "metrics.jsonl")), arena_format(&arena, "{\"step\": %d,", step));
+    return number_at(json_keep(&arena, json_loads(line, JSON_DISABLE_EOF_CHECK, NULL)), key);
+}
+
+// At so low a rate the weights stay as they began, so each step's loss is the fingerprint of its batch.
+static void arms_share_batches_and_weights(void **state) {
+    Error error;
+    Outcome outcome =
+        OK("compare " ADDITION
+           "--pos rope,yarn,tape,learned --seeds 2 --steps 5 --lr 1e-30 --problems 2 --out fair");
+    assert_contains(outcome.err, "6 runs to train");
+    assert_contains(outcome.out, "identical");
+    assert_contains(outcome.out, "no clear difference");
+    assert_contains(outcome.out, "not applicable");
+    for (int step = 1; step <= 5; step++) {
+        double loss = logged("rope", 0, step, "loss");
+        assert_true(fabs(logged("tape", 0, step, "loss") - loss) < 2e-6);
+        assert_true(fabs(logged("rope", 1, step, "loss") - loss) > 1e-4);
+        assert_true(logged("learned", 0, step, "tokens") == logged("rope", 0, step, "tokens"));
+    }
+    Safetensors rope = {0};
+    assert_ok(safetensors_read(&rope, &arena, fair_file("rope", 0, "model.safetensors"), &error));
+    assert_true(rope.tensors.count > 10);
+    for (int arm = 0; arm < 2; arm++) {
+        Safetensors other = {0};
+        assert_ok(safetensors_read(&other, &arena,
+                                   fair_file(arm ? "tape" : "learned", 0, "model.safetensors"), &error));
+        assert_true(other.tensors.count > rope.tensors.count);
+        for (const StoredTensor *t = rope.tensors.items; t < rope.tensors.items + rope.tensors.count; t++) {
+            const StoredTensor *same = safetensors_find(&other, t->name);
+            require(same, "%s is missing", t->name);
+            assert_memory_equal(same->data, t->data, 4 * shape_count(t->shape));
+        }
+    }
+    (void)state;
+}
+
+static void only_what_is_new_runs(void **state) {
+    assert_contains(
+        OK("compare " ADDITION "--pos rope --seeds 1 --max-time 0.2 --problems 2 --out grown").out,
+        "no interval and no verdict");
+    assert_contains(OK("compare grown --pos rope,yarn,alibi --seeds 2").err, "3 runs to train");
+    const char *before = READ("grown/results.csv");
+    assert_null(strstr(OK("compare grown").err, "to train"));
+    OK("report grown");
+    assert_string_equal(READ("grown/results.csv"), before);
+    Strings records = matches("grown/runs/*/*/*/optimizer-*");
+    assert_int_equal(records.count, 4);
+    for (int i = 1; i < 4; i++)
+        assert_string_equal(strrchr(records.items[i], '/'), strrchr(records.items[0], '/')); // the same steps
+    (void)state;
+}
+
+static void rates_are_chosen_apart_from_the_test(void **state) {
+    OK("compare " TEXT "--pos rope,tape --seeds 2 --steps 10 --rates 1e30,0.02,1e-6 --out swept");
+    const char *page = READ("swept/report.html");
+    assert_contains(READ("swept/results.csv"), "text,tape,learning rate,,1,,,0.02,");
+    assert_contains(page,
+                    "--from 0.9 --lengths 64 --max-tokens 250000 --precision fp32 --threads 1 --to 0.95");
+    const json_t *options = json_member(
+        json_read_object(&arena, only_match("swept/runs/text/tape-*/seed-1/train.json"), &(Error){0}),
+        "options");
+    assert_true(fabs(number_at(options, "train-fraction") * 0.95 - 0.9) < 1e-12);
+    assert_contains(json_string_value(json_member(options, "tokenizer")), "rehearsal");
+    (void)state;
+}
+
+static void a_file_spans_domains_and_survives_divergence(void **state) {
+    scratch_text(&arena, "plans", "mixed.json",
+                 "{\"title\": \"<script>\", \"seeds\": 2, \"train\": {\"steps\": 3},"
+                 " \"arms\": [\"tape\", \"alibi\", {\"name\": \"=1+1,<i>\", \"pos\": \"mixed\"}, {\"name\": "
+                 "\"hot\", \"pos\": \"rope\", \"lr\": 1e30}],"
+                 " \"domains\": [{\"name\": \"../pictures\", \"train\": {\"model\": \"vit\", \"data\": "
+                 "\"../images\", \"patch\": 4}},"
+                 " {\"name\": \"keys\", \"train\": {\"task\": \"passkey\"}, \"eval\": {\"trials\": 1}, "
+                 "\"arms\": [\"rope\"]}]}");
+    Outcome outcome = OK("compare plans/mixed.json " TINY "--set keys.seq-len=48 --json");
+    assert_contains(outcome.err, "hot diverged in 2 of 2 seeds");
+    assert_int_equal(json_array_size(json_member(outcome_json(&arena, outcome), "domains")), 2);
+    const char *page = READ("runs/mixed/report.html"), *csv = READ("runs/mixed/results.csv");
+    assert_true(!strstr(page, "<script") && !strstr(page, "<i>") && !strstr(csv, ",=") &&
+                !strstr(csv, ",\"="));
+    assert_contains(page, "=1+1,&#60;i&#62;");
+    assert_contains(page, "--from 0.95");
+    assert_contains(csv, "alibi,\"accuracy, %\",in range,mean,,not applicable");
+    assert_contains(csv, "\"'=1+1,<i>\"");
+    static const char *const FIGURES[] = {
+        "pictures-quality",       "pictures-difference",   "pictures-loss",
+        "pictures-cost",          "pictures-symmetry",     "pictures-attention",
+        "pictures-frequencies-*", "pictures-state-tape-2", "keys-grid-rope"};
+    for (int64_t i = 0; i < COUNT(FIGURES); i++) {
+        const char *svg = READ(only_match(arena_format(&arena, "runs/mixed/figures/*%s.svg", FIGURES[i])));
+        assert_contains(page, svg);
+        assert_true(!strstr(svg, "nan") && !strstr(svg, "inf"));
+    }
+    (void)state;
+}
+
+// Children hold the lock on their run until they end.
+static void wait_for_lock(const char *folder) {
+    int lock = open(folder, O_RDONLY);
+    alarm(60);
+    assert_int_equal(flock(lock, LOCK_EX), 0);
+    alarm(0);
+    close(lock);
+}
+
+static void a_stopped_study_resumes(void **state) {
+#define LONG "compare " ADDITION "--pos tape --seeds 1 --steps 1500 --problems 2 --threads 1 "
+    OK(LONG "--out whole");
+    for (int attempt = 0; attempt < 2; attempt++) {
+        const char *out = attempt ? "killed" : "stopped",
+                   *folder = arena_format(&arena, "%s/runs/*/*/seed-0", out);
+        Process process = phasor_start(&arena, LONG "--out %s", out);
+        for (int waits = 0; waits < 60000 && !matches(path_join(&arena, folder, "metrics.jsonl")).count;
+             waits++)
+            usleep(1000);
+        kill(process.id, attempt ? SIGKILL : SIGINT);
+        assert_int_equal(phasor_wait(&arena, process).status, attempt ? 137 : 130);
+        wait_for_lock(only_match(folder));
+        assert_int_equal(matches(path_join(&arena, folder, "optimizer-1500*")).count, 0);
+        assert_contains(OK("report %s", out).out, "not finished");
+        OK(LONG "--out %s", out);
+        assert_true(files_equal(only_match(path_join(&arena, folder, "model.safetensors")),
+                                only_match("whole/runs/*/*/*/model.safetensors")));
+        Bytes events[2];
+        for (int i = 0; i < 2; i++)
+            assert_true(file_map(&events[i], &arena,
+                                 only_match(path_join(&arena, i ? folder : "whole/runs/*/*/*", "events.*")),
+                                 &(Error){0}));
+        assert_int_equal(events[0].size, events[1].size);
+    }
+    (void)state;
+}
+
+static void report_takes_separate_runs(void **state) {
+    for (int i = 0; i < 4; i++)
+        OK("train " TEXT "--tokenizer bytes --steps 2 --pos %s --seed %d --out apart/%d",
+           i < 2 ? "rope" : "tape", i % 2, i);
+    Outcome outcome = OK("report apart --out pair");
+    assert_null(strstr(outcome.err, "Warning"));
+    assert_contains(READ("pair/results.csv"), "text,tape,bits per byte,beyond,difference,rope,");
+    OK("train " TEXT "--tokenizer bytes --steps 3 --pos alibi --out apart/4");
+    assert_contains(OK("report apart --out pair").err,
+                    "alibi differs from rope in more than the encoding: steps 3, against steps 2");
+    assert_contains(OK("inspect apart/2 --data text.txt").out, "layer 2: the position state has moved");
+    (void)state;
+}
+
+static void bad_studies_train_nothing(void **state) {
+    static const struct {
+        const char *arguments;
+        int status;
+        const char *words;
+    } CASES[] = {
+        {ADDITION, 2, "name the encodings"},
+        {ADDITION "--pos rope,taep", 2, "did you mean tape?"},
+        {ADDITION "--pos rope,rope", 2, "two arms are called rope"},
+        {ADDITION "--pos rope,rope+mixed --steps 1", 2, "both rotate"},
+        {ADDITION "--pos rope --rates 0.1,fast", 2, "positive numbers"},
+        {ADDITION "--pos rope --set sums.steps=1", 2, "for a domain of the study"},
+        {ADDITION "--pos rope --test-digits 1", 2, "from 2 to"},
+        {"--data absent.txt --pos rope", 1, "cannot open"},
+        {"--model vit --data images --patch 4 --pos rope --steps 1 --sizes 10", 1, "do not divide"},
+        {"--model vit --data images --pos alibi", 2, "does not apply to images"},
+        {"typo.json", 1, "did you mean seeds?"},
+        {"option.json", 2, "did you mean --steps?"},
+    };
+    scratch_text(&arena, ".", "typo.json", "{\"seed\": 2}");
+    scratch_text(&arena, ".", "option.json",
+                 "{\"domains\": [{\"name\": \"a\", \"arms\": [\"rope\"], \"train\": {\"stesp\": 2}}]}");
+    for (int64_t i = 0; i < COUNT(CASES); i++)
+        assert_refused(phasor(&arena, "compare %s --out bad", CASES[i].arguments), CASES[i].status,
+                       CASES[i].words);
+    assert_false(path_exists("bad/runs"));
+    assert_refused(phasor(&arena, "report images"), 1, "holds no run");
+    (void)state;
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(arms_share_batches_and_weights),
+        cmocka_unit_test(only_what_is_new_runs),
+        cmocka_unit_test(rates_are_chosen_apart_from_the_test),
+        cmocka_unit_test(a_file_spans_domains_and_survives_divergence),
+        cmocka_unit_test(a_stopped_study_resumes),
+        cmocka_unit_test(report_takes_separate_runs),
+        cmocka_unit_test(bad_studies_train_nothing),
+    };
+    return cmocka_run_group_tests(tests, set_up, tear_down);
+}
