@@ -14,10 +14,10 @@ enum {
 
 // name, kind, field, commands, then what the help calls the value, the help, the default, and the range.
 #define OPTION(word, type, field, ...)                                                                       \
-    { .name = word, .kind = OPTION_##type, .offset = offsetof(Settings, field), .commands = __VA_ARGS__ }
+    { .name = (word), .kind = OPTION_##type, .offset = offsetof(Settings, field), .commands = __VA_ARGS__ }
 #define SAVED(...) OPTION(__VA_ARGS__, .saved = true)
 #define HEADING(title)                                                                                       \
-    { .kind = OPTION_HEADING, .commands = UINT64_MAX, .help = title }
+    { .kind = OPTION_HEADING, .commands = UINT64_MAX, .help = (title) }
 
 // clang-format off
 const Option OPTIONS[] = {

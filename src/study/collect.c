@@ -5,6 +5,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { CURVE_POINTS = 100 };
@@ -13,7 +14,12 @@ static double number(const json_t *object, const char *key) {
     return json_is_number(json_member(object, key)) ? json_number_value(json_member(object, key)) : NAN;
 }
 
-// The training loss is averaged over equal stretches of steps.
+static int by_size(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+// The training loss is averaged over equal stretches of steps. The time is by the median step, so that a
+// pause does not count.
 static bool read_metrics(Trial *t, Arena *arena, Error *error) {
     SCOPED_ARENA(scratch);
     Bytes file;
@@ -21,7 +27,7 @@ static bool read_metrics(Trial *t, Arena *arena, Error *error) {
     int64_t steps = json_integer_value(json_member(t->facts.options, "steps")),
             stretch = max64(1, ceil_div(steps, CURVE_POINTS));
     double sum = 0, count = 0;
-    t->seconds = 0;
+    Reals times = {0};
     for (const uint8_t *at = file.data, *end; (end = memchr(at, '\n', file.data + file.size - at));
          at = end + 1) {
         json_t *line = json_loadb((const char *)at, end - at, 0, NULL);
@@ -32,11 +38,14 @@ static bool read_metrics(Trial *t, Arena *arena, Error *error) {
         if (!isnan(validation))
             PUSH(arena, t->validation.x, (double)step), PUSH(arena, t->validation.y, validation);
         if (isnan(loss)) continue;
-        t->seconds += seconds, sum += loss, count++;
+        PUSH(&scratch, times, seconds), sum += loss, count++;
         if (step % stretch && step != steps) continue;
         PUSH(arena, t->loss.x, (double)step), PUSH(arena, t->loss.y, sum / count);
         sum = count = 0;
     }
+    if (!times.count) return true;
+    qsort(times.items, times.count, sizeof *times.items, by_size);
+    t->seconds = times.items[times.count / 2] * (double)times.count;
     return true;
 }
 

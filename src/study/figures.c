@@ -63,7 +63,7 @@ static void add_differences(Page *page, const Domain *d, Range range) {
 void add_curves(Plot *plot, const Page *page, const Domain *d,
                 Curve (*curve_of)(Arena *, const Domain *, const Trial *)) {
     EACH (arm, d->arms) {
-        Curve curves[MAX_SEEDS], *longest = curves;
+        Curve curves[MAX_SEEDS] = {0}, *longest = curves;
         bool shared = !arm->trials.count; // with an earlier arm, whose line this one would hide
         for (const Arm *other = d->arms.items; other < arm && !shared; other++)
             shared = other->trials.count && other->trials.items[0].training == arm->trials.items[0].training;

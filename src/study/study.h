@@ -99,9 +99,9 @@ typedef struct {
     json_t *stems;     // to places in that list
 } Study;
 
-// NOLINTNEXTLINE(bugprone-macro-parentheses): `item` is a name to declare
+// Points `item` at each of a LIST's items in turn.
 #define EACH(item, list)                                                                                     \
-    for (__auto_type item = (list).items; (item) && (item) < (list).items + (list).count; (item)++)
+    for (__typeof__ (&*(list).items)(item) = (list).items; (item) - (list).items < (list).count; (item)++)
 
 // file.c
 
