@@ -116,7 +116,9 @@ static void put_score(Page *page, const Domain *d, const Arm *arm, Range range, 
     bool best = s.count, rivalled = false;
     EACH (other, d->arms) {
         double lead = (summary_in_range(other, range).mean - s.mean) * (d->lower_is_better ? -1 : 1);
-        best &= !(lead > 0), rivalled |= lead < 0;
+        bool tied = strcmp(value_text(page->arena, d, summary_in_range(other, range).mean),
+                           value_text(page->arena, d, s.mean)) == 0;
+        best &= tied || !(lead > 0), rivalled |= !tied && lead < 0;
     }
     const char *text = score_text(page->arena, d, arm, range),
                *rest = s.count ? text + strcspn(text, " ") : "";

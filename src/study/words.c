@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 // "28" for "28x28".
@@ -51,7 +52,7 @@ const char *score_text(Arena *arena, const Domain *d, const Arm *arm, Range rang
 }
 
 const char *difference_text(Arena *arena, const Domain *d, const Verdict *v) {
-    double mean = v->difference.mean;
+    double mean = strtod(value_text(arena, d, v->difference.mean), NULL); // so that 0.0 has no sign
     return arena_format(arena, "%s%s%s",
                         mean < 0   ? "−"
                         : mean > 0 ? "+"
