@@ -18,12 +18,20 @@ INLINE uvec words_across(const vec rows[DEPTH]) {
     return OPERAND == F32 ? (uvec)rows[0] : pair_rows(rows[0], rows[DEPTH - 1]);
 }
 
+// A block's rows are short runs far apart, which the processor does not foresee.
+INLINE void prefetch_below(Row row, int64_t col, const Matrix *in) {
+    enum { ROWS_AHEAD = 8 };
+    __builtin_prefetch(row.data + (ROWS_AHEAD * in->stride + col) * type_size(in->type));
+}
+
 // out[row][word along the row]. Writes whole vectors, so up to LANES - 1 words past each row.
 static void pack_rows(word *out, int64_t stride, Matrix in) {
     for (int64_t r = 0; r < in.rows; r++) {
         Row row = row_of(in, r);
-        for (int64_t c = 0; c < in.cols; c += DEPTH * LANES)
+        for (int64_t c = 0; c < in.cols; c += DEPTH * LANES) {
+            prefetch_below(row, c, &in);
             uvec_at(out + r * stride + c / DEPTH) = load_words(row, c, in.cols - c);
+        }
     }
 }
 
@@ -35,6 +43,8 @@ static void pack_columns(word *out, int64_t width, int64_t panel_words, Matrix i
         word *panel = out + r / DEPTH * width;
         int64_t at = 0;
         FOR_LANES (c, count, in.cols) {
+            prefetch_below(top, c, &in);
+            if (DEPTH == 2) prefetch_below(bottom, c, &in);
             vec rows[2] = {load(top, c, count), DEPTH == 2 && paired ? load(bottom, c, count) : splat(0)};
             uvec_at(panel + at) = words_across(rows);
             if ((at += LANES) >= width) at = 0, panel += panel_words;
