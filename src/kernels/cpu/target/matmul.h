@@ -72,13 +72,17 @@ static void multiply_block(Team *team, const Blocking *plan, int64_t row, int64_
     word *a = team_scratch(team, 4 * (a_words + (spill ? rows * cols : 0)));
     if (spill) partial = matrix_of((float *)a + a_words, rows, cols);
     Matrix base = out.accumulate ? out : matrix_block(m->base, row, rows, col, cols);
+    // Whole rows of operands are laid out as the tile reads them already.
+    const bool in_place = !m->a_transposed && m->a.type == OPERAND && m->a.stride == plan->depth &&
+                          plan->depth <= plan->chunk && plan->depth % 32 == 0;
+    if (in_place) a = matrix_at(m->a, row, 0), pitch = plan->depth / DEPTH;
 
     for (int64_t k = 0; k < plan->depth; k += plan->chunk, base = partial) {
         int64_t depth = min64(plan->chunk, plan->depth - k), stride = panel_words(plan->depth);
         bool final = k + depth == plan->depth;
         if (m->a_transposed)
             pack_columns(a, STRIP, STRIP * pitch, matrix_block(m->a, k, depth, row, rows));
-        else
+        else if (!in_place)
             pack_rows(a, pitch, matrix_block(m->a, row, rows, k, depth));
         Product p = {.scale = m->scale ? m->scale : 1,
                      .a_row = m->a_transposed ? 1 : pitch,
