@@ -135,7 +135,8 @@ static void a_file_spans_domains_and_survives_divergence(void **state) {
                  "\"../images\", \"patch\": 4}},"
                  " {\"name\": \"keys\", \"train\": {\"task\": \"passkey\"}, \"eval\": {\"trials\": 1}, "
                  "\"arms\": [\"rope\"]}]}");
-    Outcome outcome = OK("compare plans/mixed.json " TINY "--set keys.seq-len=48 --json");
+    Outcome outcome =
+        OK("compare plans/mixed.json " TINY "--set keys.seq-len=48 --examples 2 --depths 0,1 --json");
     assert_contains(outcome.err, "hot diverged in 2 of 2 seeds");
     assert_int_equal(json_array_size(json_member(outcome_json(&arena, outcome), "domains")), 2);
     const char *page = READ("runs/mixed/report.html"), *csv = READ("runs/mixed/results.csv");
@@ -208,6 +209,108 @@ static void report_takes_separate_runs(void **state) {
     (void)state;
 }
 
+static void changed_files_are_not_mixed_with_old_results(void **state) {
+#define EDITED                                                                                               \
+    "compare --data edited.txt --test-data exam.txt --tokenizer bytes --seq-len 16 " TINY                    \
+    "--pos rope --seeds 1 --steps 2 --out edited"
+    const char *text = READ("text.txt");
+    scratch_text(&arena, ".", "edited.txt", text + 100);
+    scratch_text(&arena, ".", "exam.txt", "Under 64 tokens, but more than 32 of them.");
+    OK(EDITED " --dry-run");
+    scratch_text(&arena, ".", "edited.txt", text); // nothing has been trained on it yet
+    assert_contains(OK(EDITED).err, "does not reach 64");
+    const char *plan = READ("edited/study.json");
+    OK("compare edited --pos tape --dry-run");
+    assert_string_equal(READ("edited/study.json"), plan);
+
+    OK("report edited/runs/text/* --test-data exam.txt --out retest");
+    const char *before = READ("retest/results.csv");
+    scratch_text(&arena, ".", "exam.txt", text);
+    assert_refused(phasor(&arena, EDITED), 1, "exam.txt has changed");
+    OK("report edited/runs/text/* --test-data exam.txt --out retest");
+    assert_string_not_equal(READ("retest/results.csv"), before);
+    scratch_text(&arena, ".", "edited.txt", text + 1);
+    assert_refused(phasor(&arena, "compare edited --test-data text.txt"), 1, "edited.txt has changed");
+    (void)state;
+}
+
+static void scrolls_is_tested_on_rows_that_chose_nothing(void **state) {
+#define ROWS                                                                                                 \
+    "compare " TINY                                                                                          \
+    "--tokenizer bytes --seq-len 48 --lengths 48 --steps 2 --seeds 1 --pos rope --data contract_nli"
+    for (int split = 0; split < 2; split++) {
+        const char *rows = "";
+        for (int i = 0; i < (split ? 3 : 40); i++)
+            rows = arena_format(&arena, "%s{\"id\": \"%d\", \"input\": \"%d\", \"output\": \"Entailment\"}\n",
+                                rows, i, 100 * split + i);
+        scratch_text(&arena, "contract_nli", split ? "validation.jsonl" : "train.jsonl", rows);
+    }
+    assert_refused(phasor(&arena, ROWS "/train.jsonl --out leak"), 2, "both trained and tested on");
+    assert_contains(OK(ROWS " --rates 0.01,0.02 --out rows").out, "SCROLLS score");
+    assert_contains(READ(matches("rows/runs/scrolls/*/*/study/train.log").items[0]),
+                    "38 input/output rows to train on and 2 to validate");
+    assert_contains(READ(only_match("rows/runs/scrolls/*/*/study/scrolls-*.log")), "3 examples");
+    assert_int_equal(matches("runs/scrolls-*").count, 0);
+    (void)state;
+}
+
+static void nothing_is_tested_on_what_trained_or_tuned_it(void **state) {
+#define IMAGES "--model vit --patch 4 --steps 1 --val-fraction 0 " TINY
+    OK("train " IMAGES "--data images --out seen/images");
+    assert_refused(phasor(&arena, "report seen/images --out unseen"), 2, "give --test-data");
+    OK("train " TEXT "--tokenizer bytes --steps 1 --out seen/a");
+    OK("train " TEXT "--tokenizer bytes --steps 1 --val-data text.txt --pos tape --out seen/b");
+    assert_refused(phasor(&arena, "report seen/a seen/b --out unseen"), 2, "give --test-data");
+
+    for (int i = 0; i < 24; i++)
+        scratch_png(&arena, "split",
+                    arena_format(&arena, "%s/%c/%d.png", i < 20 ? "train" : "test", 'a' + i % 2, i), 8, 8, i);
+    OK("compare " IMAGES
+       "--data split --test-data split --sizes 8 --pos rope --seeds 1 --rates 0.01 --out tuned");
+    assert_contains(READ(only_match("tuned/runs/*/*/*/study/train.log")),
+                    "19 images to train on and 1 to validate");
+    (void)state;
+}
+
+static void time_is_the_cores_own(void **state) {
+    OK("compare " ADDITION "--pos rope --seeds 1 --steps 3 --problems 1 --threads 2 --out timed");
+    const char *lines = "";
+    for (int step = 1; step <= 3; step++)
+        lines =
+            arena_format(&arena, "%s{\"step\": %d, \"loss\": 1, \"seconds\": 100, \"core_seconds\": %d}\n",
+                         lines, step, step * step);
+    scratch_text(&arena, only_match("timed/runs/*/*/*"), "metrics.jsonl", lines);
+    OK("report timed");
+    assert_contains(READ("timed/results.csv"), "training seconds,,0,,,6,"); // 3 steps of 4, on 2 threads
+    (void)state;
+}
+
+// The eigenvalues of a 4 x 4 skew matrix have a closed form.
+static void blocks_show_their_rates_of_rotation(void **state) {
+    Error error;
+    Safetensors file = {0};
+    OK("train " ADDITION "--pos liere --pos-block 4 --steps 1 --out blocks");
+    assert_ok(safetensors_read(&file, &arena, "blocks/model.safetensors", &error));
+    const StoredTensor *stored = safetensors_find(&file, "model.layers.0.generators");
+    require(stored, "no generators");
+    float all[4][6];
+    assert_ok(safetensors_floats(all[0], stored, (Shape){2, {4, 6}}, &error));
+    const json_t *result = outcome_json(&arena, OK("inspect blocks --json")),
+                 *rates = json_array_get(json_member(result, "frequencies"), 0);
+    assert_true(json_is_true(json_member(result, "learned")));
+    assert_int_equal(json_array_size(rates), 8);
+    for (size_t block = 0; block < 4; block++) {
+        const float *u = all[block];
+        double sum = 0, pfaffian = fabs((double)u[0] * u[5] - u[1] * u[4] + u[2] * u[3]),
+               scale = block % 2 ? 0.01 : 1;
+        for (int i = 0; i < 6; i++) sum += u[i] * u[i];
+        for (int slow = 0; slow < 2; slow++)
+            assert_near(json_number_value(json_array_get(rates, 2 * block + slow)) / scale,
+                        (sqrt(sum + 2 * pfaffian) + (1 - 2 * slow) * sqrt(sum - 2 * pfaffian)) / 2, 1e-5);
+    }
+    (void)state;
+}
+
 static void bad_studies_train_nothing(void **state) {
     static const struct {
         const char *arguments;
@@ -224,9 +327,12 @@ static void bad_studies_train_nothing(void **state) {
         {"--data absent.txt --pos rope", 1, "cannot open"},
         {"--model vit --data images --patch 4 --pos rope --steps 1 --sizes 10", 1, "do not divide"},
         {"--model vit --data images --pos alibi", 2, "does not apply to images"},
+        {"share.json", 1, "val-fraction is the same for all arms"},
         {"typo.json", 1, "did you mean seeds?"},
         {"option.json", 2, "did you mean --steps?"},
     };
+    scratch_text(&arena, ".", "share.json",
+                 "{\"domains\": [{\"name\": \"a\", \"arms\": [{\"pos\": \"rope\", \"val-fraction\": 0}]}]}");
     scratch_text(&arena, ".", "typo.json", "{\"seed\": 2}");
     scratch_text(&arena, ".", "option.json",
                  "{\"domains\": [{\"name\": \"a\", \"arms\": [\"rope\"], \"train\": {\"stesp\": 2}}]}");
@@ -246,6 +352,11 @@ int main(void) {
         cmocka_unit_test(a_file_spans_domains_and_survives_divergence),
         cmocka_unit_test(a_stopped_study_resumes),
         cmocka_unit_test(report_takes_separate_runs),
+        cmocka_unit_test(changed_files_are_not_mixed_with_old_results),
+        cmocka_unit_test(scrolls_is_tested_on_rows_that_chose_nothing),
+        cmocka_unit_test(nothing_is_tested_on_what_trained_or_tuned_it),
+        cmocka_unit_test(time_is_the_cores_own),
+        cmocka_unit_test(blocks_show_their_rates_of_rotation),
         cmocka_unit_test(bad_studies_train_nothing),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);

@@ -152,6 +152,33 @@ static void test_shared_prefixes_and_batches_score_as_rows_alone(void **state) {
         assert_scores_as_alone(ENCODING_NAMES[e], (BackendConfig){.precision = PRECISION_FP32}, 5e-4);
 }
 
+// Scaled for 300 tokens, a model of 150 must compute what it does with a factor of 2.
+static void test_rows_of_any_length_can_share_one_scaling(void **state) {
+    (void)state;
+    static const int64_t lengths[] = {200, 203, 40, 9};
+    SCOPED_ARENA(arena);
+    Error error;
+    Scored rows[2][COUNT(lengths)];
+    Ids texts[2][COUNT(lengths)];
+    for (int fixed = 0; fixed < 2; fixed++) {
+        Llm *llm = new_llm(&arena, "yarn", (BackendConfig){.precision = PRECISION_FP32});
+        llm->positions.config.scaling.factor = 2 * fixed;
+        int64_t length = fixed ? 0 : 300;
+        for (int64_t i = 0; i < COUNT(lengths); i++) {
+            texts[fixed][i] = text(&arena, lengths[i], 198, i);
+            rows[fixed][i] = (Scored){text(&arena, lengths[i], 198, i), lengths[i] - 1, .scaled_for = length};
+        }
+        assert_ok(llm_score(rows[fixed], COUNT(lengths), &arena, llm, &error));
+        assert_ok(llm_generate(texts[fixed], COUNT(lengths), &arena, llm,
+                               &(Sampling){NEW_TOKENS, .scaled_for = length}, &error));
+    }
+    for (int64_t i = 0; i < COUNT(lengths); i++) {
+        assert_near(rows[0][i].logprobs[0], rows[1][i].logprobs[0], 5e-4);
+        assert_memory_equal(texts[0][i].items, texts[1][i].items,
+                            (lengths[i] + NEW_TOKENS) * sizeof(int32_t));
+    }
+}
+
 // The portable kernels multiply in fp32 unless asked otherwise.
 static void test_a_bf16_cache_costs_only_rounding(void **state) {
     (void)state;
@@ -198,6 +225,7 @@ int main(void) {
         cmocka_unit_test(test_batched_and_chunked_generation_equals_whole_passes),
         cmocka_unit_test(test_a_sample_does_not_depend_on_the_other_prompts),
         cmocka_unit_test(test_shared_prefixes_and_batches_score_as_rows_alone),
+        cmocka_unit_test(test_rows_of_any_length_can_share_one_scaling),
         cmocka_unit_test(test_a_bf16_cache_costs_only_rounding),
         cmocka_unit_test(test_samples_follow_their_distribution),
     };

@@ -272,6 +272,39 @@ static void a_run_claims_a_model_type_only_if_transformers_computes_it(void **st
     }
 }
 
+static void a_yarn_factor_that_misses_the_length_is_noted(void **state) {
+    (void)state;
+    SCOPED_ARENA(arena);
+    const char *folder = copy_of(&arena, "mistral"), *outputs[2];
+    change(&arena, folder, "config.json",
+           "'rope_scaling': {'type': 'yarn', 'factor': 4, 'original_max_position_embeddings': 1024}");
+    for (int agree = 0; agree < 2; agree++) {
+        change(&arena, folder, "config.json",
+               arena_format(&arena, "'max_position_embeddings': %d", 2048 << agree));
+        Outcome outcome = run_model(&arena, folder, "mistral");
+        assert_int_equal(outcome.status, 0);
+        assert_int_equal(!strstr(outcome.err, "max_position_embeddings is 2048; the factor is used"), agree);
+        outputs[agree] = outcome.out;
+    }
+    assert_string_equal(outputs[0], outputs[1]);
+}
+
+static void a_scaling_that_follows_the_length_exports_with_a_factor(void **state) {
+    (void)state;
+    SCOPED_ARENA(arena);
+    const char *at = scratch_folder(&arena);
+    phasor_ok(&arena, "train " TINY " --tokenizer bytes --out %s/short", at);
+    phasor_ok(&arena,
+              "train --init %s/short --rope-scaling yarn --seq-len 64 --data LICENSE --steps 1 --batch-size "
+              "1 --threads 1 --out %s/long",
+              at, at);
+    assert_contains(phasor_ok(&arena, "export %s/long --out %s/ours", at, at).err,
+                    "export with --rope-factor");
+    assert_string_equal(phasor_ok(&arena, "export %s/long --rope-factor 4 --out %s", at, at).err, "");
+    const json_t *scaling = json_member(read_json(&arena, at, "config.json"), "rope_scaling");
+    assert_true(number_at(scaling, "original_max_position_embeddings") == 16);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(published_models_agree_with_transformers_and_survive_export),
@@ -282,6 +315,8 @@ int main(void) {
         cmocka_unit_test(the_tokenizer_decides_what_goes_first),
         cmocka_unit_test(a_tokenizer_keeps_its_chat_format),
         cmocka_unit_test(a_run_claims_a_model_type_only_if_transformers_computes_it),
+        cmocka_unit_test(a_yarn_factor_that_misses_the_length_is_noted),
+        cmocka_unit_test(a_scaling_that_follows_the_length_exports_with_a_factor),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

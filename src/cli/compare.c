@@ -6,6 +6,7 @@
 #include "base/machine.h"
 #include "base/options_rows.h"
 #include "cli/terminal.h"
+#include "llm/pairs.h"
 #include "train/run.h"
 
 #include <errno.h>
@@ -30,7 +31,10 @@ static void report(void *context, const Child *ended, double share, int64_t done
     if (progress_is_due() && share > 0)
         progress(share, "%" PRId64 " of %" PRId64 " done, %s left", done, count,
                  time_text(&scratch, (seconds_now() - *started) / share * (1 - share)));
-    if (done == count) *started = 0, progress_clear();
+    if (done == count) {
+        *started = 0;
+        progress_clear();
+    }
 }
 
 Runner make_runner(Command *command) {
@@ -40,8 +44,11 @@ Runner make_runner(Command *command) {
     action.sa_flags = SA_RESTART;
     sigaction(SIGTERM, &action, NULL);
     signal(SIGCHLD, SIG_DFL); // if it were ignored, there would be no children to wait for
-    return (Runner){{command->arena, s->backend.threads ? s->backend.threads : usable_cores(), &stop_signal,
-                     report, NEW(command->arena, double, 1)},
+    return (Runner){.pool = {.arena = command->arena,
+                             .threads = s->backend.threads ? s->backend.threads : usable_cores(),
+                             .stop = &stop_signal,
+                             .report = report,
+                             .context = NEW(command->arena, double, 1)},
                     .jobs = s->jobs ? s->jobs : s->backend.device == DEVICE_CUDA};
 }
 
@@ -75,7 +82,8 @@ json_t *test_options(const Command *command) {
     json_t *options = given_options(command, TEST_OPTIONS, false);
     json_object_set(options, "data", json_member(options, "test-data"));
     json_object_set(options, "max-digits", json_member(options, "test-digits"));
-    json_object_del(options, "test-data"), json_object_del(options, "test-digits");
+    json_object_del(options, "test-data");
+    json_object_del(options, "test-digits");
     return options;
 }
 
@@ -107,7 +115,8 @@ static bool apply_change(json_t *domains, Arena *arena, const char *change, cons
                         value ? value : json_keep(arena, json_string(equals + 1)));
         if (!json_object_size(options)) break;
         study_anchor_paths(options, here);
-        return update(json_array_get(domains, i), "train", arena, options), true;
+        update(json_array_get(domains, i), "train", arena, options);
+        return true;
     }
     return FAIL_USAGE(
         error, "--set takes DOMAIN.NAME=VALUE, in UTF-8, for a domain of the study, not \"%.80s\"", change);
@@ -121,7 +130,8 @@ static json_t *describe_study(const Command *command, Error *error) {
            *eval = test_options(command), *json;
     const char *here = absolute_path(arena, ".", error), *home;
     if (!here) return NULL;
-    study_anchor_paths(train, here), study_anchor_paths(eval, here);
+    study_anchor_paths(train, here);
+    study_anchor_paths(eval, here);
     if (s->study) {
         if (!(json = json_read_object(arena, s->study, error)) ||
             !(home = absolute_path(arena, dirname(arena_format(arena, "%s", s->study)), error)))
@@ -129,18 +139,21 @@ static json_t *describe_study(const Command *command, Error *error) {
         study_anchor_paths(json, home);
     } else {
         const char *name = s->task ? json_string_value(json_member(train, "task"))
-                           : measure_for(train) == MEASURE_ACCURACY ? "images"
-                                                                    : "text";
+                           : measure_for(train) == MEASURE_ACCURACY         ? "images"
+                           : s->data.count && holds_pairs(s->data.items[0]) ? "scrolls"
+                                                                            : "text";
         json = json_keep(arena, json_pack("{si s[{ss}]}", "seeds", 3, "domains", "name", name));
     }
     json_t *domains = json_member(json, "domains"), *domain;
     size_t i;
     if (s->seeds) json_object_set_new(json, "seeds", json_integer(s->seeds));
     json_array_foreach (domains, i, domain) {
-        update(domain, "train", arena, train), update(domain, "eval", arena, eval);
-        if (s->position.name)
-            json_object_set(domain, "arms", list_of(arena, s->position.name, false)),
-                json_object_del(domain, "pairs");
+        update(domain, "train", arena, train);
+        update(domain, "eval", arena, eval);
+        if (s->position.name) {
+            json_object_set(domain, "arms", list_of(arena, s->position.name, false));
+            json_object_del(domain, "pairs");
+        }
         if (s->rates) json_object_set(domain, "rates", list_of(arena, s->rates, true));
         if (s->measure)
             json_object_set_new(domain, "measure",
@@ -184,16 +197,18 @@ static bool open_folder(Study *study, const Command *command, Error *error) {
 
 bool run_study(Study *study, Command *command, const json_t *json, const Runner *runner, Error *error) {
     Arena *arena = command->arena;
-    PUSH(arena, study->command, "compare"),
-        PUSH(arena, study->command, path_join(arena, study->folder, "study.json"));
-    PUSH(arena, study->command, "--out"), PUSH(arena, study->command, "again");
+    const char *path = path_join(arena, study->folder, "study.json"),
+               *again[] = {"compare", path, "--out", "again"};
+    for (int64_t i = 0; i < COUNT(again); i++) PUSH(arena, study->command, again[i]);
     if (!study_plan(study, runner, error)) return false;
     if (!runner->read_only) {
         Estimate e = study_estimate(study, runner);
-        if (!json_write(path_join(arena, study->folder, "study.json"), json, error)) return false;
+        bool keep = command->settings->dry_run && path_exists(path) &&
+                    path_exists(path_join(arena, study->folder, "runs"));
+        if (!keep && !json_write(path, json, error)) return false;
         if (e.runs || command->settings->dry_run)
-            note("%" PRId64 " runs to train, %" PRId64 " at a time: about %s, and then their evaluation",
-                 e.runs, e.side_by_side, time_text(arena, e.seconds));
+            note("%" PRId64 " run%s to train, %" PRId64 " at a time: about %s, and then the evaluation",
+                 e.runs, e.runs == 1 ? "" : "s", e.side_by_side, time_text(arena, e.seconds));
         if (command->settings->dry_run && command->settings->json)
             print_json(json_pack("{sI sf}", "runs", (json_int_t)e.runs, "expected_seconds", e.seconds));
         if (command->settings->dry_run) return true;
@@ -209,8 +224,10 @@ bool command_compare(Command *command, Error *error) {
         return FAIL_USAGE(error, "name the encodings, as in --pos rope,alibi,tape, or a study's file");
     if (s->recipe.steps && s->max_time) return FAIL_USAGE(error, "give --steps or --max-time, not both");
     if (s->rates && s->recipe.rate) return FAIL_USAGE(error, "give --lr or --rates, not both");
-    if (s->study && path_is_folder(s->study))
-        s->out = s->out ? s->out : s->study, s->study = path_join(arena, s->study, "study.json");
+    if (s->study && path_is_folder(s->study)) {
+        s->out = s->out ? s->out : s->study;
+        s->study = path_join(arena, s->study, "study.json");
+    }
     if (!s->out) {
         const char *name = s->study ? basename(arena_format(arena, "%s", s->study)) : "study";
         s->out =

@@ -16,7 +16,8 @@ static bool parse_depths(PasskeyTest *test, Arena *arena, const char *text, Erro
                               "--depths takes shares from 0 to 1 with commas between, such as 0,0.5,1");
         PUSH(arena, depths, depth);
     }
-    test->depths = depths.items, test->depth_count = depths.count;
+    test->depths = depths.items;
+    test->depth_count = depths.count;
     return true;
 }
 
@@ -75,7 +76,8 @@ bool command_passkey(Command *command, Error *error) {
     Progress done = {0};
     for (int64_t i = 0; i < s->lengths.count; i++)
         done.all_tokens += (double)s->lengths.items[i] * (double)(test.trials * test.depth_count);
-    test.observe = show_progress, test.context = &done;
+    test.observe = show_progress;
+    test.context = &done;
 
     const char *name = choice_name(arena, PROBE_NAMES, test.kind);
     json_t *depths = json_keep(arena, json_array()), *rows = json_keep(arena, json_array());

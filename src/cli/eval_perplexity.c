@@ -84,9 +84,9 @@ bool command_perplexity(Command *command, Error *error) {
         if (length > targets)
             note("The data has only %" PRId64 " targets, so no window reaches %" PRId64, targets, length);
         Windows windows = {corpus,
-                           start,
-                           end,
-                           length,
+                           .start = start,
+                           .end = end,
+                           .length = length,
                            .stride = s->stride ? s->stride : length,
                            .tokenizer = llm->tokenizer,
                            .progress = show_progress};

@@ -126,7 +126,7 @@ static bool hash_model(uint64_t *hash, const Llm *llm, const char *folder, Error
     return true;
 }
 
-// A run that was trained on the task is given prompts of the sizes it saw.
+// A run that was trained on the task is given prompts of the sizes it saw, and the scaling it saw them with.
 static bool prepare_part(TaskRun *part, const Evaluation *e, uint64_t model, Error *error) {
     const Settings *s = e->command->settings;
     Arena *arena = e->command->arena;
@@ -142,7 +142,12 @@ static bool prepare_part(TaskRun *part, const Evaluation *e, uint64_t model, Err
     if (!length) length = config->length;
     if (!answer || (!s->max_tokens && s->seq_len && answer > length / 2))
         answer = clamp64(length / 2, 1, task->answer_tokens);
-    part->answering = (Answering){e->llm, {e->llm->tokenizer, config->bos, length}, answer, s->rank_only};
+    part->answering = (Answering){.llm = e->llm,
+                                  .format = {e->llm->tokenizer, config->bos, length},
+                                  .answer_tokens = answer,
+                                  .rank_only = s->rank_only};
+    if (tuned && positions_depend_on_length(&e->llm->positions))
+        part->answering.scaled_for = min64(length, trained_option(e->command, "seq-len"));
     const PairFormat *format = &part->answering.format;
     if (!positions_check_length(&e->llm->positions, length, error) ||
         !prompt_check_room(format, answer, error) || !read_part(part, e, format, error))
@@ -226,7 +231,10 @@ static double report_part(json_t *result, const TaskRun *part, const Evaluation 
     if (e->llm) json_object_set_new(result, "truncated", json_real(truncated));
     printf("%-15s%9" PRId64 "%11s%8s", set->task->name, set->examples.count,
            e->llm ? arena_format(e->command->arena, "%.1f%%", 100 * truncated) : "-", metric);
-    if (!set->labelled) return puts("  not scored: the data has no outputs"), NAN;
+    if (!set->labelled) {
+        puts("  not scored: the data has no outputs");
+        return NAN;
+    }
     ScrollsScore score = scrolls_score(set, false);
     double baseline = scrolls_baseline(&kind, set, e->command->settings->recipe.seed);
     json_object_update_new(result, json_pack("{sf so ss}", "score", score.score, "baseline",
@@ -244,7 +252,8 @@ static double report_part(json_t *result, const TaskRun *part, const Evaluation 
         printf("  options ranked %.4f", ranked);
         json_object_set_new(result, "ranked", json_real(ranked));
     }
-    return putchar('\n'), score.score;
+    putchar('\n');
+    return score.score;
 }
 
 bool command_scrolls(Command *command, Error *error) {

@@ -32,9 +32,19 @@ static bool check_fp16_range(const Weights *weights, Error *error) {
     return true;
 }
 
-static void note_limits(const json_t *config) {
-    const char *type = json_string_value(json_member(config, "model_type"));
-    if (strstr(type, "phasor"))
+// Whether transformers would compute the model, if only its scaling had a factor.
+static bool lacks_only_a_factor(const Llm *llm) {
+    Positions fixed = llm->positions;
+    fixed.config.scaling.factor = 2;
+    return llm->config.stack.names != &GPT2_BLOCK && positions_are_rope(&fixed);
+}
+
+static void note_limits(const json_t *config, const Llm *llm) {
+    bool ours = strstr(json_string_value(json_member(config, "model_type")), "phasor");
+    if (ours && llm && lacks_only_a_factor(llm))
+        note("Only Phasor opens this model, since its scaling follows the length in use; for other programs, "
+             "export with --rope-factor.");
+    else if (ours)
         note("Only Phasor opens this model: transformers has no class that computes it.");
     else if (json_member(json_member(config, "phasor"), "rope_scaling"))
         note("Other programs will not scale RoPE past the trained length; export with --rope-factor if they "
@@ -65,7 +75,7 @@ bool command_export(Command *command, Error *error) {
     if (!json_write(path_join(arena, s->out, "config.json"), config, error) ||
         !weights_save(weights, path_join(arena, s->out, WEIGHTS_FILE), s->stored_type, NULL, error))
         return false;
-    note_limits(config);
+    note_limits(config, llm);
     printf("Exported %s weights in %s to %s\n", count_text(arena, (double)weights->count), dtype, s->out);
     if (s->json)
         print_json(json_pack("{so? sI ss sO}", "out", json_string(s->out), "parameters",

@@ -4,6 +4,8 @@
 #include "cli/terminal.h"
 #include "nn/folder.h"
 
+#include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 static void show_download(const char *file, int64_t done, int64_t total) {
@@ -25,7 +27,7 @@ static bool is_supported(const char *folder, Error *error) {
     return true;
 }
 
-const char *find_model(const Command *command, const char *name, Error *error) {
+static const char *find_folder(const Command *command, const char *name, Error *error) {
     if (path_exists(name)) return name;
     bool on_hub = hub_is_name(name);
     const char *folder = on_hub ? hub_cached(command->arena, name) : NULL;
@@ -40,5 +42,27 @@ const char *find_model(const Command *command, const char *name, Error *error) {
     }
     folder = hub_download(command->arena, name, (HubCallbacks){show_download, is_supported}, error);
     progress_clear();
+    return folder;
+}
+
+// A published YaRN config may give a length that its factor does not lead to. Whoever loads it reports its
+// faults.
+static void check_yarn(const char *folder) {
+    SCOPED_ARENA(scratch);
+    Error ignored;
+    LlmConfig config;
+    const json_t *json = folder_config(&scratch, folder, &ignored);
+    if (!json || json_member(json, "phasor") || !llm_config_read(&config, &scratch, json, &ignored)) return;
+    const Scaling *s = &config.position.scaling;
+    double reach = s->factor * (double)s->original_length;
+    if (s->kind == SCALING_YARN && reach && fabs(reach - (double)config.length) >= 1)
+        note("Warning: in config.json, YaRN's factor %g stretches %" PRId64
+             " tokens to %.0f, but max_position_embeddings is %" PRId64 "; the factor is used",
+             s->factor, s->original_length, reach, config.length);
+}
+
+const char *find_model(const Command *command, const char *name, Error *error) {
+    const char *folder = find_folder(command, name, error);
+    if (folder) check_yarn(folder);
     return folder;
 }

@@ -63,10 +63,17 @@ bool open_probe(TextJob *t, Error *error) {
                      : strcmp(s->tokenizer, "bytes") == 0 ? 64
                                                           : 256;
     if (!s->recipe.steps && !s->max_time && !s->init) s->recipe.steps = STEPS[kind];
-    Probe probe = {kind,           t->tokenizer, job_bos(t), s->seq_len,
-                   s->probe_items, -1,           true,       random_named(s->recipe.seed, "training")};
+    Probe probe = {.kind = kind,
+                   .tokenizer = t->tokenizer,
+                   .bos = job_bos(t),
+                   .length = s->seq_len,
+                   .items = s->probe_items,
+                   .depth = -1,
+                   .varied = true,
+                   .key = random_named(s->recipe.seed, "training")};
     if (!(t->train = probe_source(command->arena, &probe, error))) return false;
-    probe.varied = false, probe.key = random_named(0, "validation");
+    probe.varied = false;
+    probe.key = random_named(0, "validation");
     Source *validation = probe_source(command->arena, &probe, error);
     if (validation) validation->examples = 512;
     return (t->validation = validation);

@@ -21,8 +21,8 @@ static bool choose_text(const Source **source, const Command *command, const Llm
     if (s->data.count) {
         const Corpus *corpus = open_model_corpus(command, llm, error);
         if (!corpus) return false;
-        Windows windows = {corpus, (int64_t)ceil(s->from * (double)corpus->count),
-                           (int64_t)(s->to * (double)corpus->count),
+        Windows windows = {corpus, .start = (int64_t)ceil(s->from * (double)corpus->count),
+                           .end = (int64_t)(s->to * (double)corpus->count),
                            .length = min64(llm->config.length, TEXT_LENGTH)};
         if (windows.end - windows.start < 2)
             return FAIL(error, "the data has fewer than two tokens from --from to --to");
@@ -30,9 +30,12 @@ static bool choose_text(const Source **source, const Command *command, const Llm
     } else if (digits) {
         *source = addition_source(command->arena, &(Additions){{digits, digits}, {digits, digits}, key});
     } else if (probe >= 0) { // stays NULL if no problem is that short
-        Probe problems = {probe,           llm->tokenizer,
-                          llm->config.bos, min64(llm->config.length, MAX_INSPECTED_LENGTH),
-                          .depth = -1,     .key = key};
+        Probe problems = {.kind = probe,
+                          .tokenizer = llm->tokenizer,
+                          .bos = llm->config.bos,
+                          .length = min64(llm->config.length, MAX_INSPECTED_LENGTH),
+                          .depth = -1,
+                          .key = key};
         *source = probe_source(command->arena, &problems, &(Error){0});
     }
     return true;

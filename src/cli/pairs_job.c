@@ -93,7 +93,8 @@ static bool find_format(Reading *r, Strings files, double held_out, Error *error
     TextJob *t = r->t;
     Settings *s = t->job.command->settings, settings = *s;
     Command on_files = *t->job.command;
-    settings.data = files, on_files.settings = &settings;
+    settings.data = files;
+    on_files.settings = &settings;
     if (!t->job.weights_from && !(t->tokenizer = choose_tokenizer(&on_files, held_out, error))) return false;
     if (!t->tokenizer) return FAIL(error, "%s has no tokenizer; put one in its folder", t->job.weights_from);
     t->vocab_size = t->tokenizer->vocab_size;
@@ -166,10 +167,16 @@ bool open_pairs(TextJob *t, Error *error) {
     r.format.length = s->seq_len;
     if (!prompt_check_room(&r.format, s->output_tokens, error)) return false;
 
-    Pairs pairs = {train->pairs.items, train->pairs.count, s->seq_len, s->output_tokens, true,
-                   s->recipe.seed};
+    Pairs pairs = {.items = train->pairs.items,
+                   .count = train->pairs.count,
+                   .length = s->seq_len,
+                   .answer_tokens = s->output_tokens,
+                   .shuffled = true,
+                   .seed = s->recipe.seed};
     t->train = pairs_source(arena, &pairs);
-    pairs.items = held_out->pairs.items, pairs.count = held_out->pairs.count, pairs.shuffled = false;
+    pairs.items = held_out->pairs.items;
+    pairs.count = held_out->pairs.count;
+    pairs.shuffled = false;
     if (pairs.count) t->validation = pairs_source(arena, &pairs);
     const ScrollsTask *task = s->data.count == 1 ? scrolls_task_in(s->data.items[0]) : NULL;
     t->task = task ? task->name : NULL;

@@ -23,10 +23,15 @@ static void print_table(Strings cells) {
         if (i >= COLUMNS || widths[i])
             widths[i % COLUMNS] = (int)max64(widths[i % COLUMNS], width_of(cells.items[i]));
     for (int64_t i = 0, gap = 2; i < cells.count; i++) {
-        if (widths[i % COLUMNS] && *cells.items[i])
-            printf("%*s%s", (int)gap, "", cells.items[i]), gap = -width_of(cells.items[i]);
+        if (widths[i % COLUMNS] && *cells.items[i]) {
+            printf("%*s%s", (int)gap, "", cells.items[i]);
+            gap = -width_of(cells.items[i]);
+        }
         if (widths[i % COLUMNS]) gap += widths[i % COLUMNS] + 2;
-        if (i % COLUMNS == COLUMNS - 1) putchar('\n'), gap = 2;
+        if (i % COLUMNS == COLUMNS - 1) {
+            putchar('\n');
+            gap = 2;
+        }
     }
 }
 
@@ -148,9 +153,10 @@ bool command_report(Command *command, Error *error) {
         return FAIL(error, "%s holds a study; choose another --out", s->out);
     Runner runner = make_runner(command);
     json_t *options = test_options(command);
-    if (s->measure)
-        PUSH(arena, study.command, "--measure"),
-            PUSH(arena, study.command, choice_name(arena, MEASURE_NAMES, s->measure));
+    if (s->measure) {
+        PUSH(arena, study.command, "--measure");
+        PUSH(arena, study.command, choice_name(arena, MEASURE_NAMES, s->measure));
+    }
     words_add_options(&study.command, arena, given_options(command, TEST_OPTIONS, false));
     return (study_of_runs(&study, runs, &(Retest){s->measure, options, runner.pool.threads}, error) &&
             study_evaluate(&study, &runner, error) && present_study(&study, command, error)) ||

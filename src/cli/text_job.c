@@ -22,7 +22,11 @@ static bool create(Setup *setup, const Job *job, Arena *arena, Error *error) {
     Settings *s = job->command->settings;
     LlmConfig config = t->folder.config;
     if (!job->weights_from) {
-        config = (LlmConfig){s->stack, {0}, t->vocab_size, s->seq_len, s->tie, .bos = t->separator};
+        config = (LlmConfig){.stack = s->stack,
+                             .vocab_size = t->vocab_size,
+                             .length = s->seq_len,
+                             .tied = s->tie,
+                             .bos = t->separator};
         llm_choose_family(&config, s->family == FAMILY_GPT2);
         if (t->tokenizer && t->tokenizer->eos >= 0) PUSH(arena, config.eos, t->tokenizer->eos);
         if (t->tokenizer && t->separator >= 0 && t->separator != t->tokenizer->eos)
@@ -103,15 +107,16 @@ static bool open_text(TextJob *t, Error *error) {
                     "; add data or lower --seq-len",
                     train.end, train.length + 1);
     Windows held_out = {corpus,
-                        split - 1,
-                        corpus->count,
-                        s->seq_len,
+                        .start = split - 1,
+                        .end = corpus->count,
+                        .length = s->seq_len,
                         .mask_documents = s->mask_documents,
                         .tokenizer = t->tokenizer};
     if (s->val_data.count) {
         source.paths = s->val_data;
         if (!(held_out.corpus = corpus_open(command->arena, &source, error))) return false;
-        held_out.start = 0, held_out.end = held_out.corpus->count;
+        held_out.start = 0;
+        held_out.end = held_out.corpus->count;
         if (held_out.end < 2) return FAIL(error, "--val-data has only one token, so nothing to predict");
     }
     t->train = windows_source(command->arena, &train);
@@ -128,7 +133,9 @@ Job *text_job(Job base, bool synthetic, Error *error) {
     *t = (TextJob){base, .separator = -1};
     t->job.most_passes = command->settings->stack.dropout ? 24 : 8;
     t->job.tokens_per_weight = 3;
-    t->job.create = create, t->job.load = load, t->job.describe = describe;
+    t->job.create = create;
+    t->job.load = load;
+    t->job.describe = describe;
     if (!refuse_options(command,
                         "image-size image-fit patch pooling block drop-path label-smoothing crop crop-area "
                         "flip color-jitter mixup cutmix skip-bad-images npy-layout",

@@ -6,9 +6,14 @@
 // A cell's problems depend only on the seed, its length and its depth.
 static Source *test_source(Arena *arena, const Llm *llm, const PasskeyTest *t, double depth, Error *error) {
     Random key = random_at(random_at(random_named(t->seed, "test"), t->length), llround(depth * 1e9));
-    return probe_source(
-        arena, &(Probe){t->kind, llm->tokenizer, llm->config.bos, t->length, t->items, depth, .key = key},
-        error);
+    Probe probe = {.kind = t->kind,
+                   .tokenizer = llm->tokenizer,
+                   .bos = llm->config.bos,
+                   .length = t->length,
+                   .items = t->items,
+                   .depth = depth,
+                   .key = key};
+    return probe_source(arena, &probe, error);
 }
 
 bool passkey_check(const Llm *llm, const PasskeyTest *test, Error *error) {
@@ -26,7 +31,8 @@ bool eval_passkey(Tally *tallies, Llm *llm, const PasskeyTest *test, Error *erro
         if (!source) return false;
         source->examples = test->trials;
         if ((i == 0 && !measure_start(&session, &llm->model, &scratch, source, error)) ||
-            !measure(tallies + i, session, &(Measurement){source, 0, test->observe, test->context}, error))
+            !measure(tallies + i, session,
+                     &(Measurement){source, .observe = test->observe, .context = test->context}, error))
             return false;
         if (!isfinite(tallies[i].loss))
             return FAIL(error, "the loss is not finite; the model's weights are damaged");

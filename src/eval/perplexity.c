@@ -17,5 +17,6 @@ bool eval_perplexity(Perplexity *result, Llm *llm, const Windows *windows, Error
     *result = (Perplexity){0};
     return positions_check_length(&llm->positions, windows->length, error) &&
            measure_start(&session, &llm->model, &scratch, source, error) &&
-           measure(&result->tally, session, &(Measurement){source, 0, add_to_bands, result}, error);
+           measure(&result->tally, session,
+                   &(Measurement){source, .observe = add_to_bands, .context = result}, error);
 }

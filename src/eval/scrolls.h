@@ -62,6 +62,7 @@ typedef struct {
     PairFormat format;
     int64_t answer_tokens;
     bool rank_only;
+    int64_t scaled_for; // the least length that a scaling is set for
 } Answering;
 
 // Decodes greedily, and ranks the options of those that have some.

@@ -15,7 +15,8 @@ static bool generate(Example *examples, int64_t count, Arena *arena, const Answe
         prompt_write(rows + i, &scratch, &examples[i].prompt, a->format.length - a->answer_tokens);
         starts[i] = rows[i].count;
     }
-    if (!llm_generate(rows, count, &scratch, a->llm, &(Sampling){a->answer_tokens, .top_p = 1}, error))
+    if (!llm_generate(rows, count, &scratch, a->llm,
+                      &(Sampling){a->answer_tokens, .top_p = 1, .scaled_for = a->scaled_for}, error))
         return false;
     for (int64_t i = 0; i < count; i++) {
         Bytes text = tokenizer_decode(a->format.tokenizer, arena, rows[i].items + starts[i],
@@ -27,11 +28,12 @@ static bool generate(Example *examples, int64_t count, Arena *arena, const Answe
     return true;
 }
 
-// By the summed log-probability of each option's tokens. An empty option is never chosen.
+// By the summed log-probability of each option's tokens, all under one scaling. An empty one is never chosen.
 static bool rank(Example *example, const Answering *a, Error *error) {
     SCOPED_ARENA(scratch);
     Texts options = example->options;
     Scored *rows = NEW(&scratch, Scored, options.count);
+    int64_t length = a->scaled_for;
     for (int64_t i = 0; i < options.count; i++) {
         Ids answer;
         if (!answer_encode(&answer, &scratch, &a->format, options.items[i], a->answer_tokens, error))
@@ -39,7 +41,9 @@ static bool rank(Example *example, const Answering *a, Error *error) {
         prompt_write(&rows[i].ids, &scratch, &example->prompt, a->format.length - a->answer_tokens);
         rows[i].first_target = rows[i].ids.count;
         ids_append(&rows[i].ids, &scratch, answer.items, answer.count);
+        length = max64(length, rows[i].ids.count - 1);
     }
+    for (int64_t i = 0; i < options.count; i++) rows[i].scaled_for = length;
     if (!llm_score(rows, options.count, &scratch, a->llm, error)) return false;
     double best = -INFINITY;
     example->ranked = options.items[0];
@@ -47,7 +51,10 @@ static bool rank(Example *example, const Answering *a, Error *error) {
         int64_t size = rows[i].ids.count - rows[i].first_target;
         double sum = 0;
         for (int64_t t = 0; t < size; t++) sum += rows[i].logprobs[t];
-        if (size && sum > best) best = sum, example->ranked = options.items[i];
+        if (size && sum > best) {
+            best = sum;
+            example->ranked = options.items[i];
+        }
     }
     return true;
 }

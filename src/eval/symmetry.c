@@ -27,7 +27,7 @@ bool text_symmetry(Defects *defects, Llm *llm, const int32_t *tokens, int64_t se
     float *unmoved = NEW(&scratch, float, length *vocab);
     Batch *batch = session.batch;
     batch->length = llm->config.length;
-    *defects = (Defects){0, {0, NAN, NAN}, NAN, NAN};
+    *defects = (Defects){.shift_along = {0, NAN, NAN}, .rotation = NAN, .place_rotation = NAN};
     for (int64_t i = 0; i < 3 * sequences; i++) {
         batch_clear(batch);
         batch_add_sequence(
@@ -88,9 +88,9 @@ static bool try_move(double *worst, Probe *probe, int quarters, int64_t cell, Er
 
 bool image_symmetry(Defects *defects, Vit *vit, const float *values, int64_t count, Error *error) {
     SCOPED_ARENA(scratch);
-    Probe probe = {vit, values, count, NULL, &scratch};
+    Probe probe = {vit, values, count, .arena = &scratch};
     Grid *grid = &vit->positions.grid;
-    *defects = (Defects){0, {NAN, NAN, NAN}, 0, 0};
+    *defects = (Defects){.shift_along = {NAN, NAN, NAN}};
     bool ok = try_move(&defects->shift, &probe, 0, 1, error);
     for (int i = 0; ok && i < 2 * grid->axes; i++) { // by one patch, and by three the other way
         grid->shift[i / 2] = i % 2 ? -3 : 1;

@@ -110,11 +110,14 @@ static double f_measure(int64_t common, Words a, Words b) {
 }
 
 static double ngram_overlap(Arena *arena, Words a, Words b, int64_t n) {
-    a = sorted_ngrams(arena, a, n), b = sorted_ngrams(arena, b, n);
+    a = sorted_ngrams(arena, a, n);
+    b = sorted_ngrams(arena, b, n);
     int64_t common = 0;
     for (int64_t i = 0, j = 0; i < a.count && j < b.count;) {
         int order = ascending(a.items + i, b.items + j);
-        common += order == 0, i += order <= 0, j += order >= 0;
+        common += order == 0;
+        i += order <= 0;
+        j += order >= 0;
     }
     return f_measure(common, a, b);
 }

@@ -103,8 +103,11 @@ static int longer_first(const void *a, const void *b) {
 // Takes as many of the waiting requests as can share a batch and fit in a quarter of the memory.
 static bool open_group(Group *g, Arena *arena, int64_t waiting, Error *error) {
     Llm *llm = g->llm;
-    const int64_t longest = g->requests->length, length = longest + g->sampling->max_tokens - 1,
-                  spread = positions_depend_on_length(&llm->positions) ? 0 : min64(MOST_SPREAD, longest);
+    const int64_t longest = g->requests->length, least = g->sampling->scaled_for,
+                  length = max64(least, longest + g->sampling->max_tokens - 1),
+                  spread = length > least && positions_depend_on_length(&llm->positions)
+                               ? 0
+                               : min64(MOST_SPREAD, longest);
     if (!positions_check_length(&llm->positions, length, error)) return false;
     for (g->count = 1;
          g->count < min64(waiting, MOST_PROMPTS) && longest - g->requests[g->count].length <= spread;)
@@ -115,7 +118,8 @@ static bool open_group(Group *g, Arena *arena, int64_t waiting, Error *error) {
                   .logits = llm->config.vocab_size};
     for (;; g->count = ceil_div(g->count, 2)) {
         SCOPED_ARENA(trial);
-        c.sequences = g->count, c.cache_rows = g->count * length;
+        c.sequences = g->count;
+        c.cache_rows = g->count * length;
         if (g->count == 1) break;
         const Graph *graph = model_plan(&llm->model, &trial, c, 0, error);
         if (graph && graph_bytes(graph) <= (double)usable_memory() / 4) break;

@@ -23,7 +23,8 @@ typedef struct {
     uint64_t seed;
     void (*emit)(void *context, const Ids *ids); // after each new token of any prompt; may be NULL
     void *context;
-    Paces *paces; // is added to; may be NULL
+    Paces *paces;       // is added to; may be NULL
+    int64_t scaled_for; // if it is more than a text needs, the length that a scaling is set for
 } Sampling;
 
 // Appends to each prompt until an EOS, which is left out, or until max_tokens. A prompt's result does not

@@ -4,14 +4,14 @@
 #include <ctype.h>
 #include <inttypes.h>
 
-const BlockNames GPT2_BLOCK = {"transformer.h",
-                               "transformer.wpe.weight",
-                               "ln_1",
-                               "attn.q",
-                               "attn.k",
-                               "attn.v",
-                               "attn.c_proj",
-                               "ln_2",
+const BlockNames GPT2_BLOCK = {.layers = "transformer.h",
+                               .places = "transformer.wpe.weight",
+                               .attention_norm = "ln_1",
+                               .q = "attn.q",
+                               .k = "attn.k",
+                               .v = "attn.v",
+                               .o = "attn.c_proj",
+                               .ffn_norm = "ln_2",
                                .up = "mlp.c_fc",
                                .down = "mlp.c_proj",
                                .qkv = "attn.c_attn",

@@ -11,7 +11,8 @@ const char *split_file(Arena *arena, const char *path, const char *split, Error 
     if (path_is_zipped(file)) return zipped_open(arena, file, error) ? file : NULL;
     if (!path_is_folder(path)) return path;
     if (path_exists(file) || path_exists(packed)) return path_exists(file) ? file : packed;
-    return error_set(error, false, "%s has no %s.jsonl; name the file to use", path, split), NULL;
+    error_set(error, false, "%s has no %s.jsonl; name the file to use", path, split);
+    return NULL;
 }
 
 static bool begins_with_pair(const char *path, const char *split) {
@@ -35,7 +36,8 @@ static bool read_fields(PairRow *row, Arena *arena, const json_t *object, Error 
                  *output = json_member(object, "output");
     if (!json_is_string(input)) return FAIL(error, "no \"input\" string; give every row one");
     if (output && !json_is_string(output)) return FAIL(error, "\"output\" is not a string; put it in quotes");
-    row->input = string_bytes(input), row->output = string_bytes(output);
+    row->input = string_bytes(input);
+    row->output = string_bytes(output);
     row->id =
         json_is_integer(id) ? arena_format(arena, "%lld", json_integer_value(id)) : json_string_value(id);
     return !id || (row->id && strlen(row->id) >= json_string_length(id)) ||
@@ -48,5 +50,6 @@ int pair_next(JsonLines *lines, PairRow *row, Arena *arena, Error *error) {
     if (status <= 0) return status;
     *row = (PairRow){.path = json.path, .line = json.line};
     if (read_fields(row, arena, json.value, error)) return 1;
-    return error_locate(error, "%s, line %" PRId64, row->path, row->line), -1;
+    error_locate(error, "%s, line %" PRId64, row->path, row->line);
+    return -1;
 }

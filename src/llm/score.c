@@ -11,6 +11,7 @@
 enum { LEAST_SHARED = 64 }; // tokens
 
 static int64_t inputs_of(const Scored *row) { return row->ids.count - 1; }
+static int64_t length_of(const Scored *row) { return max64(row->scaled_for, inputs_of(row)); }
 static bool has_targets(const Scored *row) { return row->ids.count > row->first_target; }
 
 static bool take_losses(float *logprobs, const float *loss, int64_t count, Error *error) {
@@ -24,7 +25,7 @@ static bool take_losses(float *logprobs, const float *loss, int64_t count, Error
 static int64_t shared_inputs(const Scored *before, const Llm *llm) {
     const Scored *row = before + 1;
     if (!has_targets(before) || !has_targets(row) ||
-        (row->ids.count != before->ids.count && positions_depend_on_length(&llm->positions)))
+        (length_of(row) != length_of(before) && positions_depend_on_length(&llm->positions)))
         return 0;
     int64_t same = 0, most = min64(before->ids.count, row->ids.count);
     if (row->first_target < before->first_target) most = min64(most, row->first_target);
@@ -41,7 +42,7 @@ static bool worth_sharing(const Scored *before, const Llm *llm) {
 static bool score_in_turn(Scored *rows, int64_t count, Llm *llm, Error *error) {
     SCOPED_ARENA(scratch);
     int64_t longest = 1;
-    for (int64_t i = 0; i < count; i++) longest = max64(longest, inputs_of(rows + i));
+    for (int64_t i = 0; i < count; i++) longest = max64(longest, length_of(rows + i));
     const int64_t chunk = min64(PREFILL_CHUNK, longest);
     Session session;
     if (!model_start(&session, &llm->model, &scratch,
@@ -71,16 +72,16 @@ static bool score_in_turn(Scored *rows, int64_t count, Llm *llm, Error *error) {
 // `rows` are in order, the longest first.
 static bool score_in_batches(const Scored *rows, int64_t count, Llm *llm, Error *error) {
     SCOPED_ARENA(scratch);
-    const Source shape = {{.length = inputs_of(rows), .targets = inputs_of(rows)}, .examples = count};
+    const Source shape = {{.length = length_of(rows), .targets = length_of(rows)}, .examples = count};
     const bool equal_only = positions_depend_on_length(&llm->positions);
     Session session;
     if (!measure_start(&session, &llm->model, &scratch, &shape, error)) return false;
     Batch *batch = session.batch;
     for (const Scored *row = rows, *next = rows; row < rows + count;) {
         batch_clear(batch);
-        batch->length = inputs_of(row);
+        batch->length = length_of(row);
         for (; next < rows + count && batch->sequences < session.graph->capacity.sequences &&
-               (!equal_only || inputs_of(next) == batch->length);
+               (!equal_only || length_of(next) == batch->length);
              next++)
             batch_add_tokens(batch, next->ids.items, next->ids.count, next->first_target);
         graph_run(session.graph, batch);
@@ -91,13 +92,13 @@ static bool score_in_batches(const Scored *rows, int64_t count, Llm *llm, Error 
 }
 
 static int longer_first(const void *a, const void *b) {
-    return (inputs_of(a) < inputs_of(b)) - (inputs_of(a) > inputs_of(b));
+    return (length_of(a) < length_of(b)) - (length_of(a) > length_of(b));
 }
 
 bool llm_score(Scored *rows, int64_t count, Arena *arena, Llm *llm, Error *error) {
     SCOPED_ARENA(scratch);
     for (Scored *row = rows; row < rows + count; row++) {
-        if (!positions_check_length(&llm->positions, inputs_of(row), error)) return false;
+        if (!positions_check_length(&llm->positions, length_of(row), error)) return false;
         row->logprobs = NEW(arena, float, max64(0, row->ids.count - row->first_target));
     }
     Scored *alone = NEW(&scratch, Scored, count), *last = alone;
@@ -108,7 +109,7 @@ bool llm_score(Scored *rows, int64_t count, Arena *arena, Llm *llm, Error *error
     }
     qsort(alone, last - alone, sizeof *alone, longer_first);
     for (const Scored *first = alone, *end = alone; first < last; first = end) {
-        while (end < last && 4 * inputs_of(end) > inputs_of(first)) end++;
+        while (end < last && 4 * length_of(end) > length_of(first)) end++;
         if (!score_in_batches(first, end - first, llm, error)) return false;
     }
     return true;

@@ -27,6 +27,14 @@ const char *option_text(Arena *arena, const json_t *value) {
     return text;
 }
 
+Strings option_items(Arena *arena, const json_t *value) {
+    Strings items = {0};
+    if (value && !json_is_array(value)) PUSH(arena, items, option_text(arena, value));
+    for (size_t i = 0; i < json_array_size(value); i++)
+        PUSH(arena, items, option_text(arena, json_array_get(value, i)));
+    return items;
+}
+
 static int by_text(const void *a, const void *b) {
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
@@ -86,11 +94,15 @@ static pid_t start(const Child *child, Error *error) {
     Strings words = child->resumption.count ? child->resumption : child->words;
     const char **vector = NEW(&scratch, const char *, words.count + 3),
                *log = file_of(child, &scratch, "log");
-    vector[0] = "phasor", vector[words.count + 1] = "--json";
+    vector[0] = "phasor";
+    vector[words.count + 1] = "--json";
     memcpy((void *)(vector + 1), (const void *)words.items, words.count * sizeof *vector);
     if (!folder_create(arena_format(&scratch, "%.*s", (int)(strrchr(log, '/') - log), log), error)) return -1;
     int output = open(log, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-    if (output < 0) return error_set(error, false, "cannot write %s: %s", log, strerror(errno)), -1;
+    if (output < 0) {
+        error_set(error, false, "cannot write %s: %s", log, strerror(errno));
+        return -1;
+    }
     pid_t parent = getpid(), id = fork();
     if (id == 0) {
         signal(SIGTERM, SIG_DFL);
@@ -155,7 +167,9 @@ bool pool_run(const Pool *pool, Children children, Error *error) {
             (!running.count || (threads + child->threads <= pool->threads && bytes + child->bytes <= room))) {
             pid_t id = start(child, error);
             if ((ok = id > 0)) PUSH(&scratch, running, (Process){child, id, seconds_now()});
-            next++, threads += child->threads, bytes += child->bytes;
+            next++;
+            threads += child->threads;
+            bytes += child->bytes;
             continue;
         }
         double under_way = 0;
@@ -170,7 +184,10 @@ bool pool_run(const Pool *pool, Children children, Error *error) {
             }
             running.items[i] = running.items[--running.count];
             ended = process.child;
-            done++, finished += ended->seconds, threads -= ended->threads, bytes -= ended->bytes;
+            done++;
+            finished += ended->seconds;
+            threads -= ended->threads;
+            bytes -= ended->bytes;
             if (ok && (status == 0 || !*pool->stop)) ok = finish(process.child, pool->arena, status, error);
         }
         if (pool->report)

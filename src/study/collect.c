@@ -5,7 +5,6 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum { CURVE_POINTS = 100 };
@@ -14,38 +13,42 @@ static double number(const json_t *object, const char *key) {
     return json_is_number(json_member(object, key)) ? json_number_value(json_member(object, key)) : NAN;
 }
 
-static int by_size(const void *a, const void *b) {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+static void add_to_curve(Curve *curve, Arena *arena, int64_t step, double value) {
+    PUSH(arena, curve->x, (double)step);
+    PUSH(arena, curve->y, value);
 }
 
-// The training loss is averaged over equal stretches of steps. The time is by the median step, so that a
-// pause does not count.
+// The training loss is averaged over equal stretches of steps. The time is the median step's on the run's own
+// cores, which other programs hardly change. A run that was trained apart has as many as it ever kept busy.
 static bool read_metrics(Trial *t, Arena *arena, Error *error) {
     SCOPED_ARENA(scratch);
     Bytes file;
     if (!file_map(&file, &scratch, path_join(&scratch, t->folder, "metrics.jsonl"), error)) return false;
     int64_t steps = json_integer_value(json_member(t->facts.options, "steps")),
             stretch = max64(1, ceil_div(steps, CURVE_POINTS));
-    double sum = 0, count = 0;
+    double sum = 0, count = 0, busy = 1;
     Reals times = {0};
     for (const uint8_t *at = file.data, *end; (end = memchr(at, '\n', file.data + file.size - at));
          at = end + 1) {
         json_t *line = json_loadb((const char *)at, end - at, 0, NULL);
         int64_t step = json_integer_value(json_member(line, "step"));
         double loss = number(line, "loss"), validation = number(line, "val_loss"),
-               seconds = number(line, "seconds");
+               core_seconds = number(line, "core_seconds"), seconds = number(line, "seconds");
         json_decref(line);
-        if (!isnan(validation))
-            PUSH(arena, t->validation.x, (double)step), PUSH(arena, t->validation.y, validation);
+        if (!isnan(validation)) add_to_curve(&t->validation, arena, step, validation);
         if (isnan(loss)) continue;
-        PUSH(&scratch, times, seconds), sum += loss, count++;
+        PUSH(&scratch, times, core_seconds);
+        busy = fmax(busy, round(core_seconds / seconds));
+        sum += loss;
+        count++;
         if (step % stretch && step != steps) continue;
-        PUSH(arena, t->loss.x, (double)step), PUSH(arena, t->loss.y, sum / count);
+        add_to_curve(&t->loss, arena, step, sum / count);
         sum = count = 0;
     }
     if (!times.count) return true;
-    qsort(times.items, times.count, sizeof *times.items, by_size);
-    t->seconds = times.items[times.count / 2] * (double)times.count;
+    sort_values(times.items, times.count);
+    double threads = t->training->threads ? (double)t->training->threads : busy;
+    t->seconds = times.items[times.count / 2] * (double)times.count / threads;
     return true;
 }
 
@@ -88,7 +91,7 @@ static double read_point(Trial *t, Domain *d, Arena *arena, int64_t point) {
         if (json_member(first, "bits_per_byte")) return number(first, "bits_per_byte");
         d->unit = "nats per token";
         return number(first, "loss");
-    case MEASURE_PASSKEY: return read_depths(t, d, arena, result, point), 100 * number(first, "accuracy");
+    case MEASURE_PASSKEY: read_depths(t, d, arena, result, point); return 100 * number(first, "accuracy");
     case MEASURE_SCROLLS: return number(result, "score");
     default: return 100 * number(result, "accuracy");
     }
@@ -107,7 +110,9 @@ static bool read_trial(Trial *t, Domain *d, Arena *arena, Error *error) {
         double sum = 0, weights = 0;
         EACH (point, d->points) {
             double weight = d->measure == MEASURE_ADDITION ? 2 * point->x - 1 : 1;
-            if (point->range == range) sum += weight * t->values[point - d->points.items], weights += weight;
+            if (point->range != range) continue;
+            sum += weight * t->values[point - d->points.items];
+            weights += weight;
         }
         t->score[range] = weights ? sum / weights : NAN;
     }
@@ -138,6 +143,13 @@ int64_t arm_parameters(const Arm *arm) {
     return count;
 }
 
+bool shares_training(const Domain *d, const Arm *arm) {
+    for (const Arm *other = d->arms.items; other < arm && arm->trials.count; other++)
+        if (other->trials.count && other->trials.items[0].training == arm->trials.items[0].training)
+            return true;
+    return false;
+}
+
 static void judge(Domain *d, Arena *arena, Range range) {
     double p[2 * MAX_ARMS];
     int64_t first = d->verdicts.count;
@@ -154,7 +166,7 @@ static void judge(Domain *d, Arena *arena, Range range) {
                          d->arms.items[pair->against].trials.items[0].training;
         for (int64_t i = 0; i < count; i++) identical &= !(fabs(differences[i]) > 0);
         p[d->verdicts.count - first] = identical ? NAN : difference.p;
-        PUSH(arena, d->verdicts, (Verdict){*pair, range, difference, identical, 0});
+        PUSH(arena, d->verdicts, (Verdict){*pair, range, difference, .identical = identical});
     }
     holm_correct(p, d->verdicts.count - first);
     for (int64_t i = first; i < d->verdicts.count; i++) {
@@ -190,7 +202,8 @@ static void warn_of_faults(Study *study, const Domain *d, const Arm *arm) {
     EACH (t, arm->trials) {
         const Child *faulty = t->training->fault ? t->training : NULL;
         EACH (test, t->tests) faulty = !faulty && (*test)->fault ? *test : faulty;
-        count += faulty != NULL, first = first ? first : faulty;
+        count += faulty != NULL;
+        if (!first) first = faulty;
     }
     if (first)
         PUSH(study->arena, study->warnings,
@@ -200,10 +213,26 @@ static void warn_of_faults(Study *study, const Domain *d, const Arm *arm) {
                           arm->trials.count, first->fault));
 }
 
+static void warn_of_short_text(Study *study, const Domain *d) {
+    EACH (arm, d->arms)
+        EACH (t, arm->trials)
+            EACH (test, t->tests) {
+                const json_t *row = json_array_get(json_member((*test)->result, "lengths"), 0);
+                if (!(number(row, "targets") < number(row, "length"))) continue;
+                PUSH(study->arena, study->warnings,
+                     arena_format(study->arena,
+                                  "%s: the test has only %.0f tokens, so it does not reach %.0f; give more "
+                                  "with --test-data",
+                                  d->name, number(row, "targets"), number(row, "length")));
+                return;
+            }
+}
+
 static void add_warnings(Study *study, const Domain *d) {
     const char *data = NULL;
     bool changed = false;
     warn_of_rates(study, d);
+    warn_of_short_text(study, d);
     EACH (arm, d->arms) {
         warn_of_faults(study, d, arm);
         EACH (t, arm->trials) {

@@ -27,7 +27,7 @@ static void put_row(FILE *out, Row row, Summary s, bool tested) {
     const double numbers[] = {s.mean, s.mean - s.margin, s.mean + s.margin, tested ? s.p : NAN};
     for (int64_t i = 0; i < COUNT(texts); i++) put_text(out, texts[i] ? texts[i] : "");
     for (int64_t i = 0; i < COUNT(numbers); i++)
-        isfinite(numbers[i]) ? fprintf(out, "%.9g,", numbers[i]) : fputc(',', out);
+        fprintf(out, isfinite(numbers[i]) ? "%.9g," : ",", numbers[i]);
     fprintf(out, "%" PRId64 "\n", s.count);
 }
 
@@ -67,7 +67,8 @@ static void put_arm(FILE *out, const Domain *d, const Arm *arm) {
     row.seed = "mean";
     for (Range range = IN_RANGE; range < RANGES; range++) {
         Summary s = summary_in_range(arm, range);
-        row.at = RANGE_NAMES[range], row.note = s.count ? NULL : score_text(&scratch, d, arm, range);
+        row.at = RANGE_NAMES[range];
+        row.note = s.count ? NULL : score_text(&scratch, d, arm, range);
         if (range_text(&scratch, d, range)) put_row(out, row, s, false);
     }
     EACH (point, d->points) {
@@ -86,8 +87,13 @@ bool study_write_csv(const Study *study, const char *path, Error *error) {
         EACH (arm, d->arms) put_arm(output->stream, d, arm);
         EACH (v, d->verdicts)
             put_row(output->stream,
-                    (Row){d->name, d->arms.items[v->pair.arm].name, d->unit, RANGE_NAMES[v->range],
-                          "difference", d->arms.items[v->pair.against].name, verdict_text(v)},
+                    (Row){.domain = d->name,
+                          .arm = d->arms.items[v->pair.arm].name,
+                          .measure = d->unit,
+                          .at = RANGE_NAMES[v->range],
+                          .seed = "difference",
+                          .against = d->arms.items[v->pair.against].name,
+                          .note = verdict_text(v)},
                     v->difference, true);
     }
     return output_commit(output, error);

@@ -5,8 +5,10 @@
 #include "base/files.h"
 #include "nn/folder.h"
 #include "train/run.h"
+#include "vision/dataset.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -38,9 +40,10 @@ static const char *differences(Arena *arena, const json_t *a, const json_t *b, b
 
 static Domain *domain_for(Study *study, json_t *options, const Facts *facts) {
     Arena *arena = study->arena;
-    Measure measure = facts->patch ? MEASURE_ACCURACY : measure_for(options);
+    Measure measure = measure_by_facts(measure_for(options), facts);
     const char *name = measure == MEASURE_ACCURACY     ? "images"
                        : measure == MEASURE_PERPLEXITY ? "text"
+                       : measure == MEASURE_SCROLLS    ? "scrolls"
                                                        : json_string_value(json_member(options, "task"));
     int64_t alike = 0;
     EACH (d, study->domains) {
@@ -55,7 +58,7 @@ static Domain *domain_for(Study *study, json_t *options, const Facts *facts) {
                  name));
     if (alike) name = arena_format(arena, "%s %" PRId64, name, alike + 1);
     PUSH(arena, study->domains,
-         (Domain){name, measure, options_merge(arena, options, NULL), .facts = *facts});
+         (Domain){name, measure, .train = options_merge(arena, options, NULL), .facts = *facts});
     return &study->domains.items[study->domains.count - 1];
 }
 
@@ -77,7 +80,7 @@ static Arm *arm_for(Study *study, Domain *d, json_t *options) {
              arena_format(arena, "%s: %s differs from %s in more than the encoding: %s, against %s", d->name,
                           name, d->arms.items[0].name, others,
                           differences(arena, d->arms.items[0].train, options, false)));
-    if (d->arms.count) PUSH(arena, d->pairs, (Pair){d->arms.count, 0});
+    if (d->arms.count) PUSH(arena, d->pairs, (ArmPair){d->arms.count, 0});
     PUSH(arena, d->arms, (Arm){name, options, .eval = json_keep(arena, json_object())});
     return &d->arms.items[d->arms.count - 1];
 }
@@ -101,7 +104,8 @@ static bool add_run(Study *study, const char *folder, Error *error) {
     if (!json_is_string(pos))
         return FAIL(error, "%s/config.json names no encoding; restore it, or leave the run out", folder);
     trial.seed = json_integer_value(json_member(options, "seed"));
-    json_object_set(options, "pos", pos), json_object_del(options, "seed");
+    json_object_set(options, "pos", pos);
+    json_object_del(options, "seed");
     // Tests are kept by when the weights were written, so a run that is trained again is tested again.
     json_t *identity = json_keep(arena, json_pack("{so ss}", "folder", json_string_nocheck(folder), "written",
                                                   arena_format(arena, "%ld.%ld", (long)weights.st_mtim.tv_sec,
@@ -111,17 +115,14 @@ static bool add_run(Study *study, const char *folder, Error *error) {
 
     Domain *d = domain_for(study, options, &trial.facts);
     Arm *arm = arm_for(study, d, options);
-    EACH (other, arm->trials)
-        if (other->seed == trial.seed)
-            return PUSH(arena, study->warnings,
-                        arena_format(arena, "%s repeats %s, and is left out", folder, other->folder)),
-                   true;
+    EACH (other, arm->trials) {
+        if (other->seed != trial.seed) continue;
+        PUSH(arena, study->warnings,
+             arena_format(arena, "%s repeats %s, and is left out", folder, other->folder));
+        return true;
+    }
     PUSH(arena, arm->trials, trial);
     study->seeds = max64(study->seeds, arm->trials.count);
-    if (json_number_value(json_member(options, "val-fraction")) <
-        json_number_value(json_member(d->train, "val-fraction")))
-        json_object_set(d->train, "val-fraction",
-                        json_member(options, "val-fraction")); // what all of them held out
     return (study->domains.count <= MAX_DOMAINS && d->arms.count <= MAX_ARMS && study->seeds <= MAX_SEEDS) ||
            FAIL(error, "a report holds %d domains of %d encodings and %d seeds at most; name fewer runs",
                 MAX_DOMAINS, MAX_ARMS, MAX_SEEDS);
@@ -130,12 +131,38 @@ static bool add_run(Study *study, const char *folder, Error *error) {
 bool study_find_runs(Strings *runs, Arena *arena, const char *folder, Error *error) {
     Strings inside = {0};
     int64_t before = runs->count;
-    if (run_was_started(folder)) return PUSH(arena, *runs, folder), true;
-    if (!folder_list(&inside, arena, folder, error)) return false;
+    if (run_was_started(folder))
+        PUSH(arena, inside, folder);
+    else if (!folder_list(&inside, arena, folder, error))
+        return false;
     EACH (path, inside)
         if (run_was_started(*path)) PUSH(arena, *runs, *path);
     return runs->count > before ||
            FAIL(error, "%s holds no run; name the folders that `phasor train` wrote", folder);
+}
+
+static bool has_test_split(const Domain *d, const char *path) {
+    SCOPED_ARENA(scratch);
+    DatasetSource source = {path, json_is_true(json_member(d->train, "skip-bad-images")),
+                            .layout = json_string_value(json_member(d->train, "npy-layout"))};
+    const Dataset *data = dataset_open(&scratch, &source, &(Error){0});
+    return !data || data->test.count; // the test reports data that does not open
+}
+
+// What none of the runs was trained on.
+static bool choose_held_out(Domain *d, Arena *arena, Error *error) {
+    json_t *data = json_member(d->train, "data"), *other = json_member(d->train, "val-data");
+    if (json_member(d->eval, "data") || !data || d->measure == MEASURE_PASSKEY) return true;
+    json_object_set(d->eval, "data", other ? other : data);
+    if (other || d->measure == MEASURE_SCROLLS) return domain_check_test_data(d, error);
+    double held = 1;
+    EACH (arm, d->arms)
+        held = json_member(arm->train, "val-data")
+                   ? 0
+                   : fmin(held, json_number_value(json_member(arm->train, "val-fraction")));
+    if (held) json_object_set_new(d->eval, "from", json_real(1 - held));
+    return held || (d->measure == MEASURE_ACCURACY && has_test_split(d, option_text(arena, data))) ||
+           FAIL_USAGE(error, "no part of the data was held out of all the runs; give --test-data");
 }
 
 bool study_of_runs(Study *study, Strings runs, const Retest *retest, Error *error) {
@@ -145,19 +172,16 @@ bool study_of_runs(Study *study, Strings runs, const Retest *retest, Error *erro
     if (!study->domains.count)
         return FAIL(error, "none of the runs has finished; continue them with `phasor train --resume`");
     EACH (d, study->domains) {
-        const json_t *other = json_member(d->train, "val-data");
-        double held = other ? 0 : json_number_value(json_member(d->train, "val-fraction"));
         d->eval = options_merge(arena, retest->options, NULL);
         d->measure = retest->measure ? retest->measure : d->measure;
         json_object_set_new(d->train, "threads", json_integer(max64(1, retest->threads / runs.count)));
-        if (!json_member(d->eval, "data") && json_member(d->train, "data") && d->measure != MEASURE_PASSKEY) {
-            if (!held && !other && d->measure == MEASURE_PERPLEXITY)
-                return FAIL_USAGE(error, "the runs held no text out; give --test-data");
-            json_object_set(d->eval, "data", json_member(d->train, other ? "val-data" : "data"));
-            if (held && d->measure != MEASURE_SCROLLS)
-                json_object_set_new(d->eval, "from", json_real(1 - held));
-        }
-        if (!domain_choose_points(d, arena, error)) return FAIL_AT(error, "%s", d->name);
+        if (!choose_held_out(d, arena, error) || !domain_choose_points(d, arena, error))
+            return FAIL_AT(error, "%s", d->name);
+        json_t *inputs = json_keep(arena, json_object()); // so that changed data is tested again
+        inputs_add(inputs, d->eval);
+        EACH (arm, d->arms)
+            EACH (trial, arm->trials)
+                trial->notes = arena_format(arena, "%s-%s", trial->notes, options_digest(arena, inputs));
     }
     return true;
 }

@@ -19,7 +19,10 @@ static void add_quality(Page *page, const Domain *d) {
     plot.x.at = at;
     EACH (point, d->points) {
         if (point->range == IN_RANGE) plot.shade_to = point->x;
-        if (!digits) at[plot.x.labels.count] = point->x, PUSH(page->arena, plot.x.labels, point->label);
+        if (!digits) {
+            at[plot.x.labels.count] = point->x;
+            PUSH(page->arena, plot.x.labels, point->label);
+        }
     }
     EACH (arm, d->arms) {
         Series series = {arm->name, style_of(page, arm), .drawing = DRAW_MARKED_LINE};
@@ -64,10 +67,7 @@ void add_curves(Plot *plot, const Page *page, const Domain *d,
                 Curve (*curve_of)(Arena *, const Domain *, const Trial *)) {
     EACH (arm, d->arms) {
         Curve curves[MAX_SEEDS] = {0}, *longest = curves;
-        bool shared = !arm->trials.count; // with an earlier arm, whose line this one would hide
-        for (const Arm *other = d->arms.items; other < arm && !shared; other++)
-            shared = other->trials.count && other->trials.items[0].training == arm->trials.items[0].training;
-        if (shared) continue;
+        if (shares_training(d, arm)) continue; // its line would hide the other's
         for (int64_t i = 0; i < arm->trials.count; i++) {
             curves[i] = curve_of(page->arena, d, &arm->trials.items[i]);
             if (curves[i].x.count > longest->x.count) longest = &curves[i];
@@ -119,7 +119,7 @@ static void add_cost(Page *page, const Domain *d) {
     }
     add_figure(page, d,
                (Figure){"cost", "Quality against cost",
-                        "In the training range. Times vary with what else the machine was doing.",
+                        "In the training range. The time is the median step's, times the steps.",
                         .plot = &plot});
 }
 
@@ -155,7 +155,8 @@ static void add_symmetry(Page *page, const Domain *d) {
                     worst = fmax(worst, json_number_value(json_member(t->symmetry->result, KEYS[move])));
             Series series = {NULL, -1 - move, .drawing = DRAW_MARKS};
             PUSH(page->arena, series.data, (Datum){fmax(worst, 1e-8), (double)plot.rows.count, NAN});
-            if (!isnan(worst)) any = true, PUSH(page->arena, plot.series, series);
+            if (!isnan(worst)) PUSH(page->arena, plot.series, series);
+            any |= !isnan(worst);
         }
         if (any) PUSH(page->arena, plot.rows, arm->name);
     }
@@ -175,12 +176,11 @@ static void add_symmetry(Page *page, const Domain *d) {
 static void add_heat_maps(Page *page, const Domain *d) {
     bool digits = d->measure == MEASURE_ADDITION;
     int64_t rows = d->grid_rows.count, cols = d->points.count;
-    HeatMap map = {NULL,
-                   digits ? "digits of the first" : "length",
-                   digits ? "digits of the second" : "depth",
-                   "%",
-                   rows,
-                   cols,
+    HeatMap map = {.x_title = digits ? "digits of the first" : "length",
+                   .y_title = digits ? "digits of the second" : "depth",
+                   .unit = "%",
+                   .rows = rows,
+                   .cols = cols,
                    .row_labels = d->grid_rows,
                    .most = 100};
     EACH (point, d->points) {
@@ -209,10 +209,16 @@ static void add_heat_maps(Page *page, const Domain *d) {
 void add_figures(Page *page, const Domain *d) {
     begin_panels(page, NULL, NULL, false);
     add_quality(page, d);
-    add_differences(page, d, IN_RANGE), add_differences(page, d, BEYOND);
-    add_loss(page, d, false), add_loss(page, d, true);
-    add_cost(page, d), add_sweep(page, d), add_symmetry(page, d), add_attention(page, d);
+    add_differences(page, d, IN_RANGE);
+    add_differences(page, d, BEYOND);
+    add_loss(page, d, false);
+    add_loss(page, d, true);
+    add_cost(page, d);
+    add_sweep(page, d);
+    add_symmetry(page, d);
+    add_attention(page, d);
     end_panels(page);
     if (d->grid_rows.count) add_heat_maps(page, d);
-    add_frequencies(page, d), add_states(page, d);
+    add_frequencies(page, d);
+    add_states(page, d);
 }

@@ -12,13 +12,9 @@ static double number_in(const json_t *rows, size_t row, size_t col) {
 
 // That of the arm's first seed that has one, unless an earlier arm shares it.
 static const json_t *inspection_of(const Domain *d, const Arm *arm) {
-    EACH (t, arm->trials) {
-        if (!t->inspection || !t->inspection->result) continue;
-        for (const Arm *other = d->arms.items; other < arm; other++)
-            if (other->trials.count && other->trials.items[0].training == arm->trials.items[0].training)
-                return NULL;
-        return t->inspection->result;
-    }
+    EACH (t, arm->trials)
+        if (t->inspection && t->inspection->result)
+            return shares_training(d, arm) ? NULL : t->inspection->result;
     return NULL;
 }
 
@@ -57,7 +53,8 @@ static void add_frequency_row(Plot *plot, Arena *arena, const char *name, int st
         PUSH(arena, series.data,
              (Datum){json_number_value(json_array_get(frequencies, i * count / shown)),
                      (double)plot->rows.count, NAN});
-    PUSH(arena, plot->series, series), PUSH(arena, plot->rows, name);
+    PUSH(arena, plot->series, series);
+    PUSH(arena, plot->rows, name);
 }
 
 void add_frequencies(Page *page, const Domain *d) {
@@ -115,9 +112,12 @@ static void add_text_state(Page *page, const Domain *d, const Arm *arm, const js
             parts = ceil_div(shown, TOKENS_IN_A_FIGURE);
     for (int64_t part = 0; part < parts; part++) {
         int64_t first = shown * part / parts, end = shown * (part + 1) / parts;
-        HeatMap map = {arm->name,   arena_format(arena, "tokens %d to %d", (int)first + 1, (int)end),
-                       .unit = "",  min64(SHOWN_LAYERS, (int64_t)json_array_size(state)),
-                       end - first, .wide = true};
+        HeatMap map = {.heading = arm->name,
+                       .x_title = arena_format(arena, "tokens %d to %d", (int)first + 1, (int)end),
+                       .unit = "",
+                       .rows = min64(SHOWN_LAYERS, (int64_t)json_array_size(state)),
+                       .cols = end - first,
+                       .wide = true};
         for (int64_t i = first; i < end; i++)
             PUSH(arena, map.col_labels, token_label(arena, json_array_get(tokens, i)));
         for (int l = 0; l < map.rows; l++)
@@ -142,14 +142,16 @@ static void add_image_state(Page *page, const Domain *d, const Arm *arm, const j
     fill_map(&all, arena, state,
              (int64_t)json_array_size(json_array_get(state, 0)) - all.cols); // after any class token
     for (int l = 0; l < all.rows; l++) {
-        map = (HeatMap){arena_format(arena, "%s, layer %d", arm->name, l + 2),
+        map = (HeatMap){.heading = arena_format(arena, "%s, layer %d", arm->name, l + 2),
                         .unit = "",
-                        down,
-                        across,
-                        all.values + l * all.cols,
+                        .rows = down,
+                        .cols = across,
+                        .values = all.values + l * all.cols,
                         .least = INFINITY};
-        for (int64_t i = 0; i < all.cols; i++)
-            map.least = fmin(map.least, map.values[i]), map.most = fmax(map.most, map.values[i]);
+        for (int64_t i = 0; i < all.cols; i++) {
+            map.least = fmin(map.least, map.values[i]);
+            map.most = fmax(map.most, map.values[i]);
+        }
         add_figure(page, d, (Figure){arena_format(arena, "state-%s-%d", arm->name, l + 2), .map = &map});
     }
 }

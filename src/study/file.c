@@ -143,13 +143,16 @@ static bool read_arm(Domain *domain, Arena *arena, const json_t *json, Error *er
     const char *pos = NULL;
     const Field fields[] = {{"pos", FIELD_TEXT, (void *)&pos, .required = true},
                             {"name", FIELD_TEXT, .value = (void *)&arm.name}};
-    json_object_del(arm.train, "name"), json_object_del(arm.train, "eval");
+    json_object_del(arm.train, "name");
+    json_object_del(arm.train, "eval");
     if (!fields_read(json, fields, COUNT(fields), error) || !check_options(arm.train, error) ||
         !check_options(json_member(json, "eval"), error) ||
         !check_name(arm.name = arm.name ? arm.name : pos, error))
         return FAIL_AT(error, "an arm");
-    if (json_member(arm.train, "seed") || json_member(arm.train, "max-time"))
-        return FAIL(error, "%s: seed and max-time are the same for all arms; move them to train", arm.name);
+    static const char *const COMMON[] = {"seed", "max-time", "val-fraction", "val-data"};
+    for (int64_t i = 0; i < COUNT(COMMON); i++)
+        if (json_member(arm.train, COMMON[i]))
+            return FAIL(error, "%s: %s is the same for all arms; move it to train", arm.name, COMMON[i]);
     if (find_arm(domain, arm.name) >= 0)
         return FAIL_USAGE(error, "two arms are called %s; drop one, or give it another name", arm.name);
     Strings parts = split_words(arena, pos, "+");
@@ -163,12 +166,12 @@ static bool read_pairs(Domain *d, Arena *arena, const json_t *pairs, Error *erro
     while (d->baseline < d->arms.count && d->arms.items[d->baseline].inapplicable) d->baseline++;
     if (d->baseline == d->arms.count) return FAIL_USAGE(error, "%s", d->arms.items[0].inapplicable);
     for (int64_t i = d->baseline + 1; i < d->arms.count; i++)
-        if (!d->arms.items[i].inapplicable) PUSH(arena, d->pairs, (Pair){i, d->baseline});
+        if (!d->arms.items[i].inapplicable) PUSH(arena, d->pairs, (ArmPair){i, d->baseline});
     if (pairs && !check_list(pairs, "pairs", MAX_ARMS, error)) return false;
     for (size_t i = 0; i < json_array_size(pairs); i++) {
         const json_t *names = json_array_get(pairs, i);
-        Pair new = {find_arm(d, json_string_value(json_array_get(names, 0))),
-                    find_arm(d, json_string_value(json_array_get(names, 1)))};
+        ArmPair new = {find_arm(d, json_string_value(json_array_get(names, 0))),
+                       find_arm(d, json_string_value(json_array_get(names, 1)))};
         if (json_array_size(names) != 2 || new.arm < 0 || new.against < 0 || new.arm == new.against)
             return FAIL(error, "each of pairs must name two of the domain's arms");
         bool known = false;
@@ -197,15 +200,15 @@ static bool read_domain(Domain *d, Arena *arena, const json_t *json, const json_
     d->train = options_merge(arena, json_member(study, "train"), json_member(json, "train"));
     d->eval = options_merge(arena, json_member(json, "eval"), NULL);
     if (json_member(d->train, "pos")) return FAIL(error, "pos belongs to the arms, not to train");
+    d->measure_given = d->measure;
     if (!d->measure) d->measure = measure_for(d->train);
     for (size_t i = 0; i < json_array_size(rates); i++) {
         double rate = json_number_value(json_array_get(rates, i));
         if (rate < 1e-30 || rate > 1e38)
             return FAIL_USAGE(error, "rates must be positive numbers, such as 0.003");
         PUSH(arena, d->rates, rate);
-        for (size_t j = i; j && d->rates.items[j - 1] > rate; j--)
-            d->rates.items[j] = d->rates.items[j - 1], d->rates.items[j - 1] = rate;
     }
+    sort_values(d->rates.items, d->rates.count);
     for (size_t i = 0; i < json_array_size(arms); i++)
         if (!read_arm(d, arena, json_array_get(arms, i), error)) return false;
     return read_pairs(d, arena, json_member(json, "pairs"), error);

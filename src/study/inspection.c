@@ -5,12 +5,14 @@
 #include "base/files.h"
 #include "nn/ops.h"
 #include "position/encoding.h"
+#include "study/statistics.h"
 
 #include <math.h>
 #include <string.h>
 
 typedef struct {
     Matrix generators, state, weights; // [axes, pairs], [places, heads x width], [places, heads x keys]
+    bool in_blocks;                    // the generators are skew matrices, not frequencies
     double *sum, *count;               // by distance
 } Layer;
 
@@ -46,7 +48,8 @@ static Matrix tap_attention(Graph *graph, const Node *node, Tensor **identity) {
                               &ones, sizeof ones);
     }
     Tensor *out[2];
-    inputs.values[0] = *identity, inputs.values[1] = NULL;
+    inputs.values[0] = *identity;
+    inputs.values[1] = NULL;
     nn_attention(graph, out, inputs);
     return tap(graph, out[0]);
 }
@@ -61,13 +64,15 @@ static Layers add_taps(Graph *graph, bool attention, bool state) {
     for (int64_t i = 0; i < count; i++) {
         Node *node = nodes[i];
         PUSH(graph->arena, graph->nodes, node);
-        if (strcmp(node->op->name, "rotations") == 0 && node->out[0]->cols == 2 * node->in[0]->cols)
+        if (strcmp(node->op->name, "rotations") == 0) {
             layer.generators = tap(graph, node->in[0]);
+            layer.in_blocks = node->out[0]->cols == node->in[0]->cols;
+        }
         if (strcmp(node->op->name, "rotate") == 0 && state && !layer.state.data)
             layer.state = tap(graph, node->in[1]);
         if (strcmp(node->op->name, "attention") != 0) continue;
         if (attention) layer.weights = tap_attention(graph, node, &identity);
-        layer.sum = NEW(graph->arena, double, graph->capacity.length),
+        layer.sum = NEW(graph->arena, double, graph->capacity.length);
         layer.count = NEW(graph->arena, double, graph->capacity.length);
         PUSH(graph->arena, layers, layer);
         layer = (Layer){0};
@@ -102,6 +107,10 @@ static void tally_attention(Layer *layer, const Batch *b, const Grid *grid, int6
         }
 }
 
+static double spacing(const Positions *p, int axis) {
+    return axis_ladder(p, axis, p->grid.trained[axis]).spacing;
+}
+
 // The spherical encodings' generators hold every sum and difference of their axes' frequencies too.
 static json_t *frequencies_of(Matrix generators, const Positions *p) {
     bool spherical = positions_have(p, "spherical") || positions_have(p, "spherical-learned");
@@ -110,10 +119,54 @@ static json_t *frequencies_of(Matrix generators, const Positions *p) {
         double squares = 0;
         int axes = 0;
         for (int axis = 0; axis < generators.rows; axis++) {
-            double turn = entry(generators, axis, pair) * axis_ladder(p, axis, p->grid.trained[axis]).spacing;
+            double turn = entry(generators, axis, pair) * spacing(p, axis);
             squares += turn * turn, axes += turn != 0;
         }
         if (spherical ? axes == 1 : axes) append(list, sqrt(squares));
+    }
+    return list;
+}
+
+// Jacobi's method: turns the vectors in pairs until they are orthogonal. Their norms are then singular
+// values.
+static void orthogonalise(double *vectors, int64_t count, int64_t size) {
+    for (int sweep = 0; sweep < 12; sweep++)
+        for (double *u = vectors; u < vectors + count * size; u += size)
+            for (double *v = vectors; v < u; v += size) {
+                double product = 0, excess = 0;
+                for (int64_t i = 0; i < size; i++) {
+                    product += u[i] * v[i];
+                    excess += u[i] * u[i] - v[i] * v[i];
+                }
+                double angle = atan2(2 * product, excess) / 2, c = cos(angle), s = sin(angle);
+                for (int64_t i = 0; i < size; i++) {
+                    double turned = c * u[i] + s * v[i];
+                    v[i] = c * v[i] - s * u[i];
+                    u[i] = turned;
+                }
+            }
+}
+
+// A skew matrix turns planes, and has each one's rate twice among its singular values. With the axes'
+// matrices stacked, a rate is the norm over the axes, as a pair's frequency is.
+static json_t *rates_of_blocks(Matrix generators, const Positions *p) {
+    SCOPED_ARENA(scratch);
+    Blocks blocks = generator_blocks(p);
+    int64_t b = blocks.size, n = blocks.width / b, size = generators.rows * b;
+    double *columns = NEW(&scratch, double, b *size), *squares = NEW(&scratch, double, b);
+    json_t *list = json_array();
+    for (int64_t block = 0; block < generators.cols / (b * b); block++) {
+        int64_t first = block / n * state_width(blocks) + block % n;
+        for (int64_t i = 0; i < b * size; i++) {
+            int axis = (int)(i % size / b);
+            columns[i] =
+                entry(generators, axis, first + n * state_run(b, i % b, i / size)) * spacing(p, axis);
+        }
+        orthogonalise(columns, b, size);
+        memset(squares, 0, b * sizeof *squares);
+        for (int64_t i = 0; i < b * size; i++) squares[i / size] += columns[i] * columns[i];
+        sort_values(squares, b);
+        for (int64_t i = b - 1; i > 0; i -= 2) append(list, sqrt((squares[i] + squares[i - 1]) / 2));
     }
     return list;
 }
@@ -125,7 +178,8 @@ static json_t *state_change(Matrix state, Matrix start, int64_t rows) {
         double change = 0, size = 0;
         for (int64_t col = 0; col < state.cols; col++) {
             double first = entry(start, row, col % start.cols);
-            change += pow(entry(state, row, col) - first, 2), size += first * first;
+            change += pow(entry(state, row, col) - first, 2);
+            size += first * first;
         }
         append(list, sqrt(change / size));
     }
@@ -140,8 +194,9 @@ static json_t *member_list(json_t *object, const char *key) {
 static void describe_first_sample(json_t *result, Layers layers, const Batch *batch, const Inspection *job) {
     for (const Layer *layer = layers.items; layer < layers.items + layers.count; layer++) {
         if (layer->generators.data)
-            json_array_append_new(member_list(result, "frequencies"),
-                                  frequencies_of(layer->generators, job->positions));
+            json_array_append_new(
+                member_list(result, "frequencies"),
+                (layer->in_blocks ? rates_of_blocks : frequencies_of)(layer->generators, job->positions));
         if (layer->state.data && layer > layers.items)
             json_array_append_new(member_list(result, "state"),
                                   state_change(layer->state, layers.items[0].state, batch->rows));
@@ -150,8 +205,10 @@ static void describe_first_sample(json_t *result, Layers layers, const Batch *ba
          row++)
         json_array_append_new(member_list(result, "tokens"), json_integer(batch->token[row]));
     bool learned = false;
-    for (int64_t i = 0; i < job->model->weights.list.count; i++)
-        learned |= path_has_ending(job->model->weights.list.items[i]->spec.parts[0].name, "frequencies");
+    for (int64_t i = 0; i < job->model->weights.list.count; i++) {
+        const char *name = job->model->weights.list.items[i]->spec.parts[0].name;
+        learned |= path_has_ending(name, "frequencies") || path_has_ending(name, "generators");
+    }
     json_object_set_new(result, "learned", json_boolean(learned));
 }
 
@@ -160,11 +217,13 @@ json_t *inspect(Arena *arena, const Inspection *job, Error *error) {
     const Source *source = job->source;
     Capacity capacity = source ? source->capacity : (Capacity){.length = 1};
     bool looks = source && capacity.length <= MAX_INSPECTED_LENGTH;
-    capacity.sequences = 1, capacity.training = false;
+    capacity.sequences = 1;
+    capacity.training = false;
     Graph *graph = graph_new(&scratch, &job->model->weights, capacity);
     job->model->build(job->model, graph);
     Layers layers = add_taps(graph, looks, looks && job->positions->hooks.values);
-    graph_plan(graph), graph_allocate(graph);
+    graph_plan(graph);
+    graph_allocate(graph);
     Batch *batch = batch_new(&scratch, capacity);
     json_t *result = json_keep(arena, json_object());
     int64_t samples = !looks ? 1 : source->examples ? min64(job->samples, source->examples) : job->samples;
@@ -173,9 +232,10 @@ json_t *inspect(Arena *arena, const Inspection *job, Error *error) {
         if (source &&
             !source->fill(source, batch, &(int64_t){i * max64(1, source->examples / samples)}, 1, error))
             return NULL;
-        if (!source)
-            batch->length = 1,
+        if (!source) {
+            batch->length = 1;
             batch_add_target(batch, batch_add_sequence(batch, (Sequence){1, .causal = true}), 0);
+        }
         graph_run(graph, batch);
         if (i == 0) describe_first_sample(result, layers, batch, job);
         for (int64_t l = 0; looks && l < layers.count; l++)

@@ -16,7 +16,7 @@ typedef struct {
 
 // An object with these members, where they apply:
 //   frequencies  [layers, any]: radians a token or a patch; `learned` says whether training could move them
-//   attention    [layers, distances]: the mean weight of a key that far away, over what even attention gives
-//   it state        [layers - 1, places]: |z - z0| / |z0| entering each later layer, for the first sample
+//   attention    [layers, distances]: the mean weight of a key that far away, over an even share
+//   state        [layers - 1, places]: |z - z0| / |z0| entering each later layer, for the first sample
 //   tokens       [places]: that sample
 json_t *inspect(Arena *arena, const Inspection *inspection, Error *error);

@@ -18,12 +18,15 @@ static const struct {
     const char *points, *point; // the domain's option that lists them; the command's that takes one
     const char *size;           // the option that says how much is tested,
     int64_t usual;              // and its value here, if not the command's default
+    const char *others;         // the options that only other measures take
 } TESTS[] = {
-    [MEASURE_ADDITION] = {"max-digits", "max-digits", "problems", 0},
-    [MEASURE_PASSKEY] = {"lengths", "lengths", "trials", 0},
-    [MEASURE_PERPLEXITY] = {"lengths", "lengths", "max-tokens", 250000},
-    [MEASURE_SCROLLS] = {"lengths", "seq-len", "examples", 0},
-    [MEASURE_ACCURACY] = {"sizes", "sizes", "examples", 0},
+    [MEASURE_ADDITION] = {"max-digits", "max-digits", "problems", 0,
+                          "data lengths sizes trials depths examples"},
+    [MEASURE_PASSKEY] = {"lengths", "lengths", "trials", 0, "data max-digits sizes problems examples"},
+    [MEASURE_PERPLEXITY] = {"lengths", "lengths", "max-tokens", 250000,
+                            "max-digits sizes problems trials depths examples"},
+    [MEASURE_SCROLLS] = {"lengths", "seq-len", "examples", 0, "max-digits sizes problems trials depths"},
+    [MEASURE_ACCURACY] = {"sizes", "sizes", "examples", 0, "max-digits lengths problems trials depths"},
 };
 
 bool facts_read(Facts *facts, Arena *arena, const char *folder, Error *error) {
@@ -39,15 +42,36 @@ bool facts_read(Facts *facts, Arena *arena, const char *folder, Error *error) {
         VitConfig c = {0};
         const Vit *vit =
             vit_config_read(&c, &scratch, folder, error) ? vit_new(&scratch, backend, &c, error) : NULL;
-        if (vit) facts->parameters = vit->model.weights.count, facts->image = c.image, facts->patch = c.patch;
-        return vit;
+        if (!vit) return false;
+        facts->parameters = vit->model.weights.count;
+        facts->image = c.image;
+        facts->patch = c.patch;
+        return true;
     }
     LlmFolder f = {0};
     const Llm *llm = llm_folder_open(&f, &scratch, folder, error)
                          ? llm_new(&scratch, backend, &f.config, f.tokenizer, error)
                          : NULL;
-    if (llm) facts->parameters = llm->model.weights.count, facts->reach = positions_reach(&llm->positions);
-    return llm;
+    if (!llm) return false;
+    facts->parameters = llm->model.weights.count;
+    facts->reach = positions_reach(&llm->positions);
+    return true;
+}
+
+Measure measure_by_facts(Measure measure, const Facts *facts) {
+    if (facts->patch) return MEASURE_ACCURACY;
+    return measure == MEASURE_PERPLEXITY && json_member(facts->options, "output-tokens") ? MEASURE_SCROLLS
+                                                                                         : measure;
+}
+
+bool domain_check_test_data(const Domain *d, Error *error) {
+    SCOPED_ARENA(scratch);
+    const char *tested = option_text(&scratch, json_member(d->eval, "data"));
+    return d->measure != MEASURE_SCROLLS || path_is_folder(tested) || path_has_ending(tested, ".zip") ||
+           strcmp(tested, option_text(&scratch, json_member(d->train, "data"))) != 0 ||
+           FAIL_USAGE(error,
+                      "%s would be both trained and tested on; give the task's folder or zip, or --test-data",
+                      tested);
 }
 
 static void add_point(Domain *d, Arena *arena, int64_t x, int64_t trained, const char *label) {
@@ -69,7 +93,7 @@ static bool choose_sizes(Domain *d, Arena *arena, Strings listed, Error *error) 
     int64_t patch = d->facts.patch;
     for (int64_t halves = 2; halves <= (listed.count ? 2 : 4); halves++) {
         size = own;
-        size.width = own.width / patch * halves / 2 * patch,
+        size.width = own.width / patch * halves / 2 * patch;
         size.height = own.height / patch * halves / 2 * patch;
         if (own.depth > 1) size.depth = own.depth / patch * halves / 2 * patch;
         add_point(d, arena, size.width, own.width, image_size_text(arena, size));
@@ -113,7 +137,9 @@ static Child *add_test(Study *study, const Trial *trial, const char *label, cons
                        const json_t *options) {
     Arena *arena = study->arena;
     const char *stem = arena_format(arena, "%s/%s-%s", trial->notes, name, options_digest(arena, options));
-    const char *const words[] = {"eval", name, trial->folder, NULL};
+    const char *words[] = {"eval", name, trial->folder, "--out", stem, "--overwrite", NULL};
+    if (strcmp(name, "scrolls") != 0) words[3] = NULL; // the others write nothing
+    if (!study->afresh) words[5] = NULL;
     Child *child = study_child(study, stem, words + (strcmp(name, "inspect") == 0), options);
     if (!child->label) child->label = arena_format(arena, "%s, %s", label, name);
     child->bytes = trial->training->bytes;
@@ -135,6 +161,9 @@ void trial_add_tests(Trial *trial, Study *study, const Domain *d, const Arm *arm
                *label = arena_format(arena, "%s, %s", d->name, arm->name);
     json_t *options = only(arena, d->train, "threads device precision raw-tokens skip-bad-images npy-layout");
     options = options_merge(arena, options_merge(arena, options, d->eval), arm->eval);
+    Strings others = split_words(arena, TESTS[d->measure].others, " ");
+    EACH (other, others) // the command line gives its options to every domain
+        if (study->domains.count > 1) json_object_del(options, *other);
     if (TESTS[d->measure].usual && !json_member(options, size))
         json_object_set_new(options, size, json_integer(TESTS[d->measure].usual));
     if (briefly && (!json_member(options, size) || json_integer_value(json_member(options, size)) > 0))

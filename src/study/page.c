@@ -107,7 +107,8 @@ static void put_verdicts(Page *page, const Domain *d) {
 }
 
 static void put_arm_name(Page *page, const char *name) {
-    put(page->out, "<tr><th scope='row'>"), draw_key(page->out, page->styles[place_of(page, name)]);
+    put(page->out, "<tr><th scope='row'>");
+    draw_key(page->out, page->styles[place_of(page, name)]);
     put(page->out, "<span class='%r'>%s</span></th>", strlen(name) > 20 ? "long" : "", name);
 }
 
@@ -118,7 +119,8 @@ static void put_score(Page *page, const Domain *d, const Arm *arm, Range range, 
         double lead = (summary_in_range(other, range).mean - s.mean) * (d->lower_is_better ? -1 : 1);
         bool tied = strcmp(value_text(page->arena, d, summary_in_range(other, range).mean),
                            value_text(page->arena, d, s.mean)) == 0;
-        best &= tied || !(lead > 0), rivalled |= !tied && lead < 0;
+        best &= tied || !(lead > 0);
+        rivalled |= !tied && lead < 0;
     }
     const char *text = score_text(page->arena, d, arm, range),
                *rest = s.count ? text + strcspn(text, " ") : "";
@@ -151,10 +153,12 @@ static void put_overview(Page *page) {
             EACH (arm, d->arms) found = strcmp(arm->name, *name) == 0 ? arm : found;
             for (int range = 0; range < ranges_of(page, d); range++) {
                 const char *edge = range ? "" : "first";
-                found ? put_score(
-                            page, d, found, range,
-                            arena_format(page->arena, "%s %s", edge, class_of(verdict_of(d, found, range))))
-                      : put(out, "<td class='%r'></td>", edge);
+                if (found)
+                    put_score(
+                        page, d, found, range,
+                        arena_format(page->arena, "%s %s", edge, class_of(verdict_of(d, found, range))));
+                else
+                    put(out, "<td class='%r'></td>", edge);
             }
         }
         put(out, "</tr>\n");
@@ -262,7 +266,8 @@ static void put_method(Page *page) {
             EACH (t, arm->trials) {
                 put_command(page, listed, t->training);
                 EACH (test, t->tests) put_command(page, listed, *test);
-                put_command(page, listed, t->symmetry), put_command(page, listed, t->inspection);
+                put_command(page, listed, t->symmetry);
+                put_command(page, listed, t->inspection);
             }
         }
         put(page->out, "</pre></details>\n");

@@ -7,7 +7,7 @@
 
 #include "base/files.h"
 #include "base/machine.h"
-#include "tokenizer/tokenizer.h"
+#include "llm/pairs.h"
 #include "train/run.h"
 
 #include <ctype.h>
@@ -39,7 +39,7 @@ Child *study_child(Study *study, const char *stem, const char *const *command, c
     *child = (Child){.stem = stem, .threads = max64(1, (int64_t)number(options, "threads"))};
     for (; *command; command++) PUSH(arena, child->words, *command);
     words_add_options(&child->words, arena, options);
-    child_recall(child, arena);
+    if (!study->afresh) child_recall(child, arena);
     json_object_set_new_nocheck(study->stems, stem, json_integer(study->children.count));
     PUSH(arena, study->children, child);
     return child;
@@ -97,23 +97,40 @@ static Trial rehearse(Study *study, const Domain *d) {
     return (Trial){.folder = folder, .notes = path_join(arena, folder, "study"), .training = child};
 }
 
-// A sweep chooses on the validation data, so then the test takes the stretch before it out of training.
-static void choose_test_data(Domain *d, Arena *arena) {
-    d->kept = 1;
-    if (json_member(d->eval, "data") || !json_member(d->train, "data") || d->measure == MEASURE_PASSKEY)
-        return;
-    json_t *other = json_member(d->train, "val-data");
-    json_object_set(d->eval, "data", other && !d->rates.count ? other : json_member(d->train, "data"));
-    if (d->measure == MEASURE_SCROLLS || (other && !d->rates.count)) return;
-    double held = other ? 0 : number(d->facts.options, "val-fraction"), from = 1 - held, to = 1;
-    if (d->measure == MEASURE_ACCURACY && !held && !other &&
-        !json_member(d->train, "val-fraction")) { // it has a test split
-        if (d->rates.count) json_object_set_new(d->train, "val-fraction", json_real(SET_ASIDE));
-        return;
+// Given only the files of its training split, a run validates on their last rows.
+static void keep_to_training_split(Domain *d, Arena *arena) {
+    Strings paths = option_items(arena, json_member(d->train, "data"));
+    json_t *files = json_array();
+    EACH (path, paths) {
+        const char *file = split_file(arena, *path, "train", &(Error){0});
+        json_array_append_new(files, json_string_nocheck(file ? file : *path));
     }
-    if (d->rates.count || !held) to = from, from -= fmin(SET_ASIDE, to / 2), d->kept = from / to;
-    json_object_update(d->eval, json_keep(arena, json_pack("{sf sf}", "from", round(from * 1e12) / 1e12, "to",
-                                                           round(to * 1e12) / 1e12)));
+    json_object_set_new(d->train, "data", files);
+}
+
+// A sweep chooses on the validation data, which must then be apart from the test's. Where the data has a
+// split for the test, validation takes the end of the training split. Otherwise the test takes the stretch
+// before it.
+static void choose_test_data(Domain *d, Arena *arena) {
+    json_t *data = json_member(d->train, "data"), *other = json_member(d->train, "val-data");
+    double held = other ? 0 : number(d->facts.options, "val-fraction");
+    bool sweep = d->rates.count, scrolls = d->measure == MEASURE_SCROLLS,
+         test_split = d->measure == MEASURE_ACCURACY && !other && !held &&
+                      json_member(d->rehearsal->result, "val_loss"),
+         chosen = json_member(d->eval, "data") || !data || d->measure == MEASURE_PASSKEY;
+    d->kept = 1;
+    if (!chosen) json_object_set(d->eval, "data", other && !sweep ? other : data);
+    if (sweep && test_split) json_object_set_new(d->train, "val-fraction", json_real(SET_ASIDE));
+    if (sweep && scrolls && data && !other) keep_to_training_split(d, arena);
+    if (chosen || scrolls || test_split || (other && !sweep)) return;
+    double from = 1 - held, to = 1;
+    if (sweep || !held) {
+        to = from;
+        from -= fmin(SET_ASIDE, to / 2);
+        d->kept = from / to;
+    }
+    json_object_set_new(d->eval, "from", json_real(round(from * 1e12) / 1e12));
+    json_object_set_new(d->eval, "to", json_real(round(to * 1e12) / 1e12));
 }
 
 static json_t *arm_options(Arena *arena, const Domain *d, const Arm *arm) {
@@ -146,7 +163,7 @@ static bool fix_budget(Study *study, Domain *d, const Runner *runner, Error *err
     const Arm *baseline = &d->arms.items[d->baseline];
     const char *stem = folder_for(study, "checks", d, "budget", d->train),
                *path = arena_format(arena, "%s.json", stem);
-    if (!path_exists(path)) {
+    if (study->afresh || !path_exists(path)) {
         json_t *options = arm_options(arena, d, baseline), *fixed = json_keep(arena, json_object());
         for (int64_t threads = threads_of_a_run(study, runner, 1), tried = 0; threads > tried;) {
             if (!json_member(d->train, "threads"))
@@ -154,7 +171,7 @@ static bool fix_budget(Study *study, Domain *d, const Runner *runner, Error *err
             d->sizing =
                 dry_run(study, d, baseline, folder_for(study, "checks", d, "sizing", options), options);
             if (!run_all(runner, (Children){&d->sizing, 1, 1}, error)) return false;
-            tried = threads,
+            tried = threads;
             threads = threads_of_a_run(study, runner, number(d->sizing->result, "memory_bytes"));
         }
         static const char *const KEYS[] = {"steps", "batch-size", "lr", "dim", "layers", "heads"};
@@ -181,12 +198,13 @@ static bool plan_domain(Study *study, Domain *d, const Runner *runner, Error *er
     if (json_member(d->train, "data") && !json_member(d->train, "init") &&
         tokenizer_in_folder(trial.folder) && (!tokenizer || strcmp(tokenizer, "sentencepiece") == 0))
         d->tokenizer = trial.folder;
-    if (d->facts.patch) d->measure = MEASURE_ACCURACY; // as after --init
+    if (!d->measure_given) d->measure = measure_by_facts(d->measure, &d->facts);
     if (d->rates.count && !json_member(d->rehearsal->result, "val_loss"))
         return FAIL_USAGE(error, "%s: a choice of rates needs validation data; raise --val-fraction",
                           d->name);
     choose_test_data(d, arena);
-    if (!domain_choose_points(d, arena, error)) return FAIL_AT(error, "%s", d->name);
+    if (!domain_check_test_data(d, error) || !domain_choose_points(d, arena, error))
+        return FAIL_AT(error, "%s", d->name);
     if (!fix_budget(study, d, runner, error)) return false;
     Children checks = {0};
     trial.facts = d->facts;
@@ -210,9 +228,11 @@ static bool plan_domain(Study *study, Domain *d, const Runner *runner, Error *er
 }
 
 bool study_plan(Study *study, const Runner *runner, Error *error) {
+    if (!runner->read_only && !study_check_inputs(study, error)) return false;
     EACH (d, study->domains)
         if (!plan_domain(study, d, runner, error)) return false;
-    return true;
+    study->afresh = false;
+    return runner->read_only || study_save_inputs(study, error);
 }
 
 static Trial training(Study *study, const Domain *d, const Arm *arm, int64_t index, double rate) {
@@ -243,7 +263,8 @@ static Trial training(Study *study, const Domain *d, const Arm *arm, int64_t ind
         PUSH(arena, child->resumption, "train");
         words_add_options(&child->resumption, arena, rest);
     }
-    return (Trial){seed, folder, path_join(arena, folder, "study"), .training = child};
+    return (Trial){
+        .seed = seed, .folder = folder, .notes = path_join(arena, folder, "study"), .training = child};
 }
 
 // Appends each arm's runs at each rate. Returns whether all of them have ended.
@@ -254,7 +275,8 @@ static bool add_sweep(Children *children, Study *study, const Domain *d, Arm *ar
     for (int64_t i = 0; i < d->rates.count; i++) {
         Child *child = (arm->sweep[i] = training(study, d, arm, 0, d->rates.items[i])).training;
         double loss = json_member(child->result, "val_loss") ? number(child->result, "val_loss") : INFINITY;
-        if (loss < least || i == 0) least = loss, arm->rate = d->rates.items[i];
+        if (loss < least || i == 0) arm->rate = d->rates.items[i];
+        least = fmin(least, loss);
         ended &= child->state != CHILD_WAITING;
         PUSH(study->arena, *children, child);
     }
@@ -282,14 +304,15 @@ static Children add_trials(Estimate *later, Study *study) {
 }
 
 Estimate study_estimate(Study *study, const Runner *runner) {
-    Estimate e = {0, 1, 0};
+    Estimate e = {.side_by_side = 1};
     add_trials(&e, study);
     double longest = 0, cores = (double)runner->pool.threads;
     EACH (each, study->children) {
         const Child *child = *each;
         if (child->state != CHILD_WAITING || !child->seconds) continue;
-        e.runs++, e.seconds += child->seconds * fmin(cores, (double)child->threads),
-            longest = fmax(longest, child->seconds);
+        e.runs++;
+        e.seconds += child->seconds * fmin(cores, (double)child->threads);
+        longest = fmax(longest, child->seconds);
         e.side_by_side = max64(e.side_by_side, runner->pool.threads / child->threads);
     }
     return (Estimate){e.runs, min64(e.runs, e.side_by_side), fmax(longest, e.seconds / cores)};

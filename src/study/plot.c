@@ -33,32 +33,44 @@ static Scale fit(const Plot *plot, bool vertical) {
             double value = vertical ? d->y : d->x,
                    margin = (vertical || plot->rows.count) && !isnan(d->margin) ? d->margin : 0;
             margins += margin, count++;
-            low = fmin(low, along(axis, value)), high = fmax(high, along(axis, value));
-            lowest = fmin(lowest, along(axis, value - margin)),
+            low = fmin(low, along(axis, value));
+            high = fmax(high, along(axis, value));
+            lowest = fmin(lowest, along(axis, value - margin));
             highest = fmax(highest, along(axis, value + margin));
         }
     double give = !vertical || high == low ? INFINITY : fmax(0.3 * (high - low), 1.2 * margins / count);
-    low = fmax(lowest, low - give), high = fmin(highest, high + give);
-    if (axis->from_zero || (plot->mark_zero && vertical == !plot->rows.count))
-        low = fmin(low, 0), high = fmax(high, 0);
-    if (plot->shade && !vertical)
-        low = fmin(low, along(axis, plot->shade_to)), high = fmax(high, along(axis, plot->shade_to));
-    for (int64_t i = 0; i < axis->labels.count; i++)
-        low = fmin(low, along(axis, axis->at[i])), high = fmax(high, along(axis, axis->at[i]));
+    low = fmax(lowest, low - give);
+    high = fmin(highest, high + give);
+    if (axis->from_zero || (plot->mark_zero && vertical == !plot->rows.count)) {
+        low = fmin(low, 0);
+        high = fmax(high, 0);
+    }
+    if (plot->shade && !vertical) {
+        low = fmin(low, along(axis, plot->shade_to));
+        high = fmax(high, along(axis, plot->shade_to));
+    }
+    for (int64_t i = 0; i < axis->labels.count; i++) {
+        low = fmin(low, along(axis, axis->at[i]));
+        high = fmax(high, along(axis, axis->at[i]));
+    }
     if (!(low <= high)) low = high = 0;
-    if (axis->least < axis->most)
-        low = fmax(low, along(axis, axis->least)), high = fmax(low, fmin(high, along(axis, axis->most)));
+    if (axis->least < axis->most) {
+        low = fmax(low, along(axis, axis->least));
+        high = fmax(low, fmin(high, along(axis, axis->most)));
+    }
     if (high - low <= 1e-6 * fabs(high)) {
         double room = axis->whole ? 1 : fmax(0.05 * fabs(high), high ? 0 : 1);
-        low -= axis->least < axis->most && low == axis->least ? 0 : room,
-            high += axis->least < axis->most && high == axis->most ? 0 : room;
+        low -= axis->least < axis->most && low == axis->least ? 0 : room;
+        high += axis->least < axis->most && high == axis->most ? 0 : room;
     }
     return (Scale){axis, axis->from_zero ? 0 : low - 0.05 * (high - low), .high = high + 0.05 * (high - low)};
 }
 
 static void add_tick(Scale *s, double at, const char *label) {
-    if (s->ticks < MOST_TICKS && share_of(s, at) >= 0 && share_of(s, at) <= 1)
-        s->at[s->ticks] = at, s->labels[s->ticks++] = label;
+    if (s->ticks < MOST_TICKS && share_of(s, at) >= 0 && share_of(s, at) <= 1) {
+        s->at[s->ticks] = at;
+        s->labels[s->ticks++] = label;
+    }
 }
 
 static const char *tick_text(Arena *arena, double value) {
@@ -115,7 +127,8 @@ static void begin_line(FILE *out, int style) {
 
 void draw_key(FILE *out, int style) {
     put(out, "<svg class='key' viewBox='-6 -6 12 12' aria-hidden='true'>");
-    begin_series(out, style), draw_mark(out, 0, 0, style);
+    begin_series(out, style);
+    draw_mark(out, 0, 0, style);
     put(out, "</g></svg>");
 }
 
@@ -132,7 +145,8 @@ static void draw_series(FILE *out, const Series *s, const Scale *x, const Scale 
                                                  : i < n         ? d.margin
                                                                  : -d.margin))));
         }
-        put(out, "'/>"), begin_line(out, s->style);
+        put(out, "'/>");
+        begin_line(out, s->style);
         for (const Datum *d = first; d < end; d++)
             put(out, "%r%f %f", d > first ? "L" : "M", pixel(x, d->x), pixel(y, d->y));
         put(out, "'/>");
@@ -218,7 +232,8 @@ void draw_plot(FILE *out, const Plot *plot) {
     for (int64_t i = 0; i < plot->rows.count; i++)
         add_tick(&y, (double)i, text_cut(&scratch, plot->rows.items[i], 0.48 * WIDTH));
     for (int64_t i = 0; i < y.ticks; i++) x.from = fmax(x.from, text_width(y.labels[i]));
-    x.from += plot->y.title ? 28 : 10, x.to = WIDTH - 8;
+    x.from += plot->y.title ? 28 : 10;
+    x.to = WIDTH - 8;
     y.to = 8 + (plot->heading ? 18 : 0) + (plot->shade ? 14 : 0);
     y.from = y.to + (double)(plot->rows.count ? plot->rows.count * clamp64(HEIGHT / plot->rows.count,
                                                                            ROW_HEIGHT, 3 * ROW_HEIGHT)
@@ -237,8 +252,10 @@ void draw_plot(FILE *out, const Plot *plot) {
         draw_series(out, s, &x, &y, plot);
         put(out, "</svg>");
         double left = places[i].x, middle = y.from + 55 + places[i].y;
-        if (names[i] && s->drawing <= DRAW_MARKED_LINE)
-            begin_line(out, s->style), put(out, "M%f %fh22'/>", left, middle);
+        if (names[i] && s->drawing <= DRAW_MARKED_LINE) {
+            begin_line(out, s->style);
+            put(out, "M%f %fh22'/>", left, middle);
+        }
         if (names[i] && s->drawing != DRAW_LINE) draw_mark(out, left + 11, middle, s->style);
         if (names[i])
             put(out, "<text class='ink' fill='#1c2330' stroke='none' x='%f' y='%f'>%s</text>",

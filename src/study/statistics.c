@@ -4,6 +4,7 @@
 #include "base/arena.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 // The chance that |T| exceeds sqrt(freedom) tan(angle).
 static double both_tails(double angle, int64_t freedom) {
@@ -18,13 +19,18 @@ static double both_tails(double angle, int64_t freedom) {
 
 static double critical_t(int64_t freedom) {
     double low = 0, high = M_PI_2;
-    for (int i = 0; i < 60; i++)
-        *(both_tails((low + high) / 2, freedom) > 0.05 ? &low : &high) = (low + high) / 2;
+    for (int i = 0; i < 60; i++) {
+        double middle = (low + high) / 2;
+        if (both_tails(middle, freedom) > 0.05)
+            low = middle;
+        else
+            high = middle;
+    }
     return sqrt((double)freedom) * tan(low);
 }
 
 Summary summarise(const double *values, int64_t count) {
-    Summary s = {0, 0, NAN, NAN};
+    Summary s = {.margin = NAN, .p = NAN};
     double squares = 0;
     for (int64_t i = 0; i < count; i++) {
         if (isnan(values[i])) continue;
@@ -38,6 +44,14 @@ Summary summarise(const double *values, int64_t count) {
     s.margin = critical_t(s.count - 1) * error;
     s.p = both_tails(atan2(fabs(s.mean), error * sqrt(freedom)), s.count - 1);
     return s;
+}
+
+static int by_size(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+void sort_values(double *values, int64_t count) {
+    if (count) qsort(values, count, sizeof *values, by_size);
 }
 
 // The k-th smallest of m is multiplied by m - k + 1, and raised to the largest such product before it.

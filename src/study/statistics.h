@@ -13,5 +13,7 @@ typedef struct {
 // Leaves out values that are NAN. For a paired test, give it the differences.
 Summary summarise(const double *values, int64_t count);
 
+void sort_values(double *values, int64_t count); // the least first
+
 // In place. Those that are NAN stay so, and do not count.
 void holm_correct(double *p, int64_t count);

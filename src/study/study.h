@@ -57,11 +57,11 @@ typedef struct {
 
 typedef struct {
     int64_t arm, against;
-} Pair;
+} ArmPair;
 
 // A paired test. Its p is corrected for the others of its domain and range.
 typedef struct {
-    Pair pair;
+    ArmPair pair;
     Range range;
     Summary difference;
     bool identical; // the same model with the same scores, so there is nothing to test
@@ -71,10 +71,11 @@ typedef struct {
 typedef struct {
     const char *name;
     Measure measure;
+    bool measure_given;
     json_t *train, *eval;
     Reals rates;
     LIST(Arm) arms;
-    LIST(Pair) pairs; // each arm against the baseline, and then those that the file adds
+    LIST(ArmPair) pairs; // each arm against the baseline, and then those that the file adds
     int64_t baseline;
 
     Child *rehearsal, *sizing;
@@ -97,6 +98,8 @@ typedef struct {
     Strings command;   // that makes it again
     Children children; // every command, once
     json_t *stems;     // to places in that list
+    json_t *inputs;    // from paths to hashes of their contents
+    bool afresh;       // earlier checks were of other data, and nothing has been trained
 } Study;
 
 // Points `item` at each of a LIST's items in turn.
@@ -112,6 +115,15 @@ bool study_read(Study *study, const json_t *json, Error *error);
 // Takes a copy of the first object's members, then of the second's.
 json_t *options_merge(Arena *arena, const json_t *first, const json_t *second);
 Measure measure_for(const json_t *train);
+
+// inputs.c
+
+// Adds a hash for each file or folder that the options name.
+void inputs_add(json_t *hashes, const json_t *options);
+
+// Fails if what the study's runs have read has changed. The hashes are saved once it has passed its checks.
+bool study_check_inputs(Study *study, Error *error);
+bool study_save_inputs(const Study *study, Error *error);
 
 // existing.c
 
@@ -156,6 +168,12 @@ const char *file_name_for(Arena *arena, const char *name);
 
 bool facts_read(Facts *facts, Arena *arena, const char *folder, Error *error);
 
+// What the model turned out to read decides, where its options would suggest text.
+Measure measure_by_facts(Measure measure, const Facts *facts);
+
+// Fails if a SCROLLS test would read the very file that is trained on.
+bool domain_check_test_data(const Domain *domain, Error *error);
+
 // From its facts and its options.
 bool domain_choose_points(Domain *domain, Arena *arena, Error *error);
 
@@ -172,6 +190,9 @@ Summary summary_in_range(const Arm *arm, Range range);
 Summary summary_at_point(const Arm *arm, int64_t point);
 Summary summary_of_seconds(const Arm *arm);
 int64_t arm_parameters(const Arm *arm);
+
+// Whether an earlier arm has the same runs.
+bool shares_training(const Domain *domain, const Arm *arm);
 
 // The arm's verdict against the baseline, or NULL.
 const Verdict *verdict_of(const Domain *domain, const Arm *arm, Range range);
