@@ -3,6 +3,7 @@
 #include "image_files.h"
 
 #include <signal.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -175,6 +176,12 @@ static void a_patch_may_be_one_grey_pixel(void **state) {
     (void)state;
 }
 
+static void a_sequence_may_be_one_token(void **state) {
+    OK("train " TEXT TINY "--pos yarn --seq-len 1 --steps 2 --out single");
+    OK("score single --data rows.jsonl");
+    (void)state;
+}
+
 static void other_commands_report(void **state) {
     assert_string_equal(text_at(item(JSON("encodings --json"), "encodings", 0), "name"), "none");
     assert_true(number_at(JSON("bench arithmetic --pos tape " TINY "--steps 1 --json"), "tokens_per_s") > 0);
@@ -183,6 +190,8 @@ static void other_commands_report(void **state) {
                 0);
     assert_false(path_exists("dry"));
     assert_true(number_at(JSON("train " TEXT TINY "--max-time 0.1 --out timed --json"), "steps") >= 1);
+    OK("train " TEXT
+       "--preset small --layers 1 --pos liere --pos-block 64 --batch-size 1 --steps 1 --out wide");
     assert_contains(OK("train --help").out, "--rope-scaling");
     (void)state;
 }
@@ -223,6 +232,7 @@ static void bad_input_gets_one_line(void **state) {
     scratch_text(&arena, ".", "far.jsonl", "{\"ids\": [1, 2]}\n{\"ids\": [1, 999]}\n");
     copy_start("cut", "config.json", "lm/config.json", INT64_MAX);
     copy_start("cut", "model.safetensors", "lm/model.safetensors", 9000);
+    assert_int_equal(mkfifo("pipe", 0600), 0);
     write_images("broken", 2);
     copy_start("broken", "b/cut.png", "images/a/0.png", 60);
     write_images("vast", 2);
@@ -245,6 +255,19 @@ static void bad_input_gets_one_line(void **state) {
         {2, "train " TEXT "--dim 30 --heads 4", "do not divide"},
         {2, "train " TEXT "--dim 32 --heads 4 --kv-heads 3", "--kv-heads"},
         {1, "train " TEXT "--dim 65536 --heads 512 --layers 64", "GB"},
+        {1, "train --data absent.txt --dim 65536 --heads 512 --layers 64", "GB"},
+        {2, "train --data absent.txt --preset small --heads 5", "do not divide"},
+        {2, "train " TEXT "--pos tape --dim 2048 --heads 1024", "--kv-heads"},
+        {1, "train --data absent.txt --out text.txt/run", "text.txt is a file"},
+        {1, "tokenizer train --data absent.txt --out text.txt/run", "text.txt is a file"},
+        {1, "prepare --data absent.txt --out text.txt/run", "text.txt is a file"},
+        {2, "train " TEXT "--out ''", "empty"},
+
+        {2, "train --data pipe", "is a pipe"},
+        {1, "train --model vit --data images --patch 16", "works is 16x16\n"},
+        {2, "train --data .", "among its data"},
+        {2, "train --init lm --data text.txt --out ./lm/ --overwrite", "--init"},
+        {2, "train --init vit --model gpt2 --data images", "--model"},
         {2, "train " TEXT "--stpes 3", "--steps"},
         {2, "train " TEXT "--pos rop", "rope"},
         {2, "train " TEXT "--steps -1", "--steps"},
@@ -289,11 +312,19 @@ static void runs_are_not_lost(void **state) {
         assert_stopped(phasor(&arena, "train %s --pos rop --out kept --overwrite", commands[i]), 2,
                        "unknown encoding");
         assert_refused(phasor(&arena, "train --resume kept --dim 32"), 2, "--dim");
-        OK("train --resume kept");
+        assert_contains(OK("train --resume kept").out, "already finished");
         i ? scratch_png(&arena, "changing", "a/0.png", 8, 4, 200) : write_text("changing.txt", 51);
         assert_stopped(phasor(&arena, "train --resume kept"), 1, "has changed");
         assert_true(files_equal("before", "kept/model.safetensors"));
     }
+    (void)state;
+}
+
+static void a_whole_command_may_be_repeated(void **state) {
+    for (int i = 0; i < 2; i++)
+        OK("train " IMAGES TINY "--val-data images --val-fraction 0.2 --steps 2 --out again --resume again");
+    assert_int_equal(unlink("again/optimizer-2.safetensors"), 0);
+    assert_stopped(phasor(&arena, "train --resume again"), 1, "--init");
     (void)state;
 }
 
@@ -333,8 +364,10 @@ static void wait_for_lines(Process process, const char *folder, int64_t lines) {
 
 static void signals_save(void **state) {
     double saved = 0;
-    for (int i = 0; i < 2; i++) {
-        int number = i ? SIGTERM : SIGINT;
+    const int numbers[] = {SIGINT, SIGTERM, SIGHUP};
+    signal(SIGHUP, SIG_DFL); // as it is without nohup
+    for (int i = 0; i < COUNT(numbers); i++) {
+        int number = numbers[i];
         Process process = phasor_start(&arena, "train %s --eval-every 0 --json",
                                        i ? "--resume endless" : ADDITION TINY "--steps 1e6 --out endless");
         wait_for_lines(process, "endless", (int64_t)saved + 3);
@@ -352,6 +385,18 @@ static void signals_save(void **state) {
         assert_ok(safetensors_read(&file, &arena, "endless/model.safetensors", &error));
         assert_near(strtod(text_at(file.metadata, "step"), NULL), saved, 0);
     }
+    (void)state;
+}
+
+static void training_outlives_its_reader(void **state) {
+    int ends[2];
+    assert_int_equal(pipe(ends), 0);
+    close(ends[0]);
+    assert_int_equal(dup2(ends[1], 9), 9);
+    OK("train " TEXT TINY "--steps 3 --out unread 2>&9");
+    assert_true(path_exists("unread/model.safetensors"));
+    close(ends[1]);
+    close(9);
     (void)state;
 }
 
@@ -392,13 +437,16 @@ int main(void) {
         cmocka_unit_test(image_commands_agree),
         cmocka_unit_test(volumes_train_and_resize),
         cmocka_unit_test(a_patch_may_be_one_grey_pixel),
+        cmocka_unit_test(a_sequence_may_be_one_token),
         cmocka_unit_test(other_commands_report),
         cmocka_unit_test(longer_training_keeps_the_encoding),
         cmocka_unit_test(bad_input_gets_one_line),
         cmocka_unit_test(runs_are_not_lost),
+        cmocka_unit_test(a_whole_command_may_be_repeated),
         cmocka_unit_test(validation_does_not_disturb_training),
         cmocka_unit_test(divergence_keeps_the_last_good_checkpoint),
         cmocka_unit_test(signals_save),
+        cmocka_unit_test(training_outlives_its_reader),
         cmocka_unit_test(killed_runs_resume_exactly),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);

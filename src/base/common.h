@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #define COUNT(array) ((int64_t)(sizeof(array) / sizeof((array)[0])))
+#define UNUSED __attribute__((unused))
 #define PRINTF_LIKE(string, first) __attribute__((format(printf, string, first)))
 
 static inline int64_t min64(int64_t a, int64_t b) { return a < b ? a : b; }

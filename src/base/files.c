@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -53,6 +54,37 @@ bool file_map(Bytes *bytes, Arena *arena, const char *path, Error *error) {
 
 static const char *parent_of(Arena *arena, const char *path) {
     return dirname(arena_format(arena, "%s", path));
+}
+
+static const char *nearest_existing(Arena *arena, const char *path) {
+    const char *parent = parent_of(arena, path);
+    return path_exists(path) || strcmp(parent, path) == 0 ? path : nearest_existing(arena, parent);
+}
+
+bool path_is_same(const char *path, const char *other) {
+    struct stat a, b;
+    if (stat(path, &a) || stat(other, &b)) return strcmp(path, other) == 0;
+    return a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
+bool path_is_within(const char *path, const char *folder) {
+    SCOPED_ARENA(arena);
+    char real[PATH_MAX];
+    if (!realpath(nearest_existing(&arena, path), real)) return false;
+    for (const char *at = real;; at = parent_of(&arena, at)) {
+        if (path_is_same(at, folder)) return true;
+        if (strcmp(at, "/") == 0) return false;
+    }
+}
+
+bool folder_is_writable(const char *path, Error *error) {
+    SCOPED_ARENA(arena);
+    if (!*path) return FAIL_USAGE(error, "the folder's name is empty; give --out one");
+    const char *existing = nearest_existing(&arena, path);
+    if (path_exists(existing) && !path_is_folder(existing))
+        return FAIL(error, "%s is a file; give --out a folder", existing);
+    return access(existing, W_OK | X_OK) == 0 ||
+           FAIL(error, "cannot write in %s: %s; choose another --out", existing, strerror(errno));
 }
 
 bool folder_create(const char *path, Error *error) {

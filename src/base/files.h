@@ -16,10 +16,17 @@ bool path_exists(const char *path);
 bool path_is_folder(const char *path);
 bool path_has_ending(const char *path, const char *ending); // in either case
 
+// However they are spelled or linked.
+bool path_is_same(const char *path, const char *other);
+bool path_is_within(const char *path, const char *folder); // or is the folder; the path need not exist yet
+
 // Read-only, until the arena is freed.
 bool file_map(Bytes *bytes, Arena *arena, const char *path, Error *error);
 
 bool folder_create(const char *path, Error *error); // with its parents
+
+// Whether it could be created and written in, for callers with slow work to do first. Creates nothing.
+bool folder_is_writable(const char *path, Error *error);
 
 // Appends the paths in a folder, in byte order whatever the locale. Hidden names are left out.
 bool folder_list(Strings *paths, Arena *arena, const char *folder, Error *error);

@@ -124,9 +124,8 @@ static size_t on_header(char *line, size_t one, size_t size, void *context) {
     return one * size;
 }
 
-static int on_progress(void *context, curl_off_t total, curl_off_t done, curl_off_t to_send,
-                       curl_off_t sent) {
-    (void)to_send, (void)sent;
+static int on_progress(void *context, curl_off_t total, curl_off_t done, UNUSED curl_off_t to_send,
+                       UNUSED curl_off_t sent) {
     const Transfer *t = context;
     if (t->download->callbacks.progress) t->download->callbacks.progress(t->file, done, total);
     return 0;

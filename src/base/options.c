@@ -1,4 +1,5 @@
 // Parses and validates a command line against a table of options.
+#include "base/fields.h"
 #include "base/options_rows.h"
 
 #include <assert.h>
@@ -24,9 +25,9 @@ static int64_t edit_distance(const char *a, int64_t rows, const char *b, int64_t
     for (int64_t i = 0; i <= rows; i++)
         for (int64_t j = 0; j <= columns; j++) {
             int64_t *d = &table[i * width + j];
-            *d = i && j
-                     ? min64(min64(d[-1], d[-width]) + 1, d[-width - 1] + (fold(a[i - 1]) != fold(b[j - 1])))
-                     : i + j;
+            *d = i + j;
+            if (i && j)
+                *d = min64(min64(d[-1], d[-width]) + 1, d[-width - 1] + (fold(a[i - 1]) != fold(b[j - 1])));
             if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
                 *d = min64(*d, d[-2 * width - 2] + 1);
         }
@@ -42,7 +43,10 @@ const char *suggest_nearest(Arena *arena, const char *word, const char *prefix, 
         int64_t distance = length > size + limit ? limit + 1 : edit_distance(word, length, name, size);
         if (distance > limit && length >= 3 && strncmp(word, name, length) == 0)
             distance = limit; // shortened
-        if (distance < least) least = distance, nearest = name;
+        if (distance < least) {
+            least = distance;
+            nearest = name;
+        }
     }
     return nearest ? arena_format(arena, "; did you mean %s%s?", prefix, nearest) : "";
 }
@@ -64,23 +68,21 @@ static bool read_number(long double *number, Arena *arena, const Option *option,
     long double x = *number = real ? strtod(text, &end) : strtold(text, &end); // which holds any int64_t
     bool valid = end > text && !*end && (real ? isfinite(x) : fabsl(x) < 0x1p63 && x == floorl(x));
     if (valid && x >= option->low && x <= option->high) return true;
-    const char *range = option->high < 0x1p63
-                            ? arena_format(arena, " from %.15g to %.15g", option->low, option->high)
-                        : option->low > -0x1p63 ? arena_format(arena, " of at least %.15g", option->low)
-                                                : "";
-    const char *kind = real                             ? "a finite number"
-                       : option->kind == OPTION_INTEGER ? "a whole number"
-                                                        : "comma-separated whole numbers";
+    const char *range = "", *kind = real ? "a finite number" : "a whole number";
+    if (option->kind == OPTION_INTEGERS) kind = "comma-separated whole numbers";
+    if (option->high < 0x1p63)
+        range = arena_format(arena, " from %.15g to %.15g", option->low, option->high);
+    else if (option->low > -0x1p63)
+        range = arena_format(arena, " of at least %.15g", option->low);
     return FAIL_USAGE(error, "%s takes %s%s, not \"%s\"", option_label(arena, option), kind, range, text);
 }
 
 static bool read_choice(int *place, Arena *arena, const Option *option, const char *text, Error *error) {
     const char *choices = option->kind == OPTION_FLAG ? "false|true" : option->value;
-    Strings words = split_words(arena, choices, "|");
-    for (int i = 0; i < words.count; i++)
-        if (strcmp(words.items[i], text) == 0) return *place = i, true;
+
+    if ((*place = choice_index(choices, text)) >= 0) return true;
     return FAIL_USAGE(error, "%s takes one of %s, not \"%s\"%s", option_label(arena, option), choices, text,
-                      suggest_nearest(arena, text, "", words));
+                      suggest_nearest(arena, text, "", split_words(arena, choices, "|")));
 }
 
 bool option_set(void *field, Arena *arena, const Option *option, const char *text, Error *error) {
@@ -123,7 +125,8 @@ Options options_open(Arena *arena, const Option *table, int64_t count, uint64_t 
         Error error;
         bool default_is_valid =
             option_set(option_field(&options, option), arena, option, option->fallback, &error);
-        assert(default_is_valid), (void)default_is_valid;
+        assert(default_is_valid);
+        (void)default_is_valid;
     }
     return options;
 }
@@ -215,7 +218,8 @@ void options_preset(Options *options, const char *text) {
     Error error;
     bool preset_is_valid =
         !*text || options_parse(&preset, (int)words.count, (char *const *)words.items, &error);
-    assert(preset_is_valid), (void)preset_is_valid;
+    assert(preset_is_valid);
+    (void)preset_is_valid;
     for (int64_t i = 0; i < options->count; i++) {
         const Option *option = &options->table[i];
         if (preset.given[i] && !options->given[i])

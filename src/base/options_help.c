@@ -28,7 +28,8 @@ static int print_wrapped(FILE *stream, const char *text, int column, int indent)
         length += text[length] == '|';
         if (column > indent && column + length > LINE_WIDTH) {
             column = fprintf(stream, "\n%*s", indent, "") - 1;
-            text += spaces, length -= spaces;
+            text += spaces;
+            length -= spaces;
         }
         column += fprintf(stream, "%.*s", length, text);
         text += length;
@@ -44,7 +45,10 @@ static void print_option(FILE *stream, const Option *option) {
     label =
         arena_format(&arena, "  %s%s%s%s", label, bare ? "" : " ", bare ? "" : option->value, dots(option));
     int column = print_wrapped(stream, label, 0, 6);
-    if (column + 2 > HELP_COLUMN) fputc('\n', stream), column = 0;
+    if (column + 2 > HELP_COLUMN) {
+        fputc('\n', stream);
+        column = 0;
+    }
     fprintf(stream, "%*s", HELP_COLUMN - column, "");
     const char *help = option->help;
     if (option->fallback && *option->fallback)

@@ -1,4 +1,5 @@
 // Options as a stored configuration.
+#include "base/fields.h"
 #include "base/files.h"
 #include "base/options_rows.h"
 
@@ -38,7 +39,7 @@ static json_t *to_json(const Options *options, const Option *option) {
         return zero_is_unset && !*(const int64_t *)field ? NULL : json_integer(*(const int64_t *)field);
     case OPTION_REAL:
         return zero_is_unset && *(const double *)field == 0 ? NULL : json_real(*(const double *)field);
-    case OPTION_CHOICE: return json_string(split_words(arena, option->value, "|").items[*(const int *)field]);
+    case OPTION_CHOICE: return json_string(choice_name(arena, option->value, *(const int *)field));
     case OPTION_TEXT: {
         const char *text = *(const char *const *)field;
         return text && *text ? text_to_json(arena, option, text) : NULL;

@@ -1,6 +1,7 @@
 // phasor bench: the real training step, on noise.
 #include "base/fields.h"
 #include "cli/job.h"
+#include "cli/profile.h"
 #include "cli/terminal.h"
 
 #include <inttypes.h>
@@ -28,9 +29,9 @@ bool command_bench(Command *command, Error *error) {
         (workload == VIT_WORKLOAD ? image_job : text_job)((Job){.command = command}, true, error);
     Setup setup;
     Trainer *trainer = job ? job_trainer(&setup, job, command->arena, true, error) : NULL;
-    double step =
-        trainer ? trainer_time(trainer, s->recipe.steps ? s->recipe.steps : 5, s->recipe.steps ? 0 : 2, error)
-                : 0;
+    if (!trainer) return false;
+    double step = s->recipe.steps ? trainer_time(trainer, s->recipe.steps, 0, error)
+                                  : trainer_time(trainer, 5, 2, error);
     if (!step) return false;
     if (s->profile) print_profile(trainer, trainer->step - 1);
     double speed = (double)trainer->session.batch->rows / step;

@@ -68,7 +68,10 @@ bool command_classify(Command *command, Error *error) {
     Session session;
     Tally tally;
     if (!measure_start(&session, &vit->model, arena, source, error) ||
-        !measure(&tally, session, &(Measurement){source, 0, print_classes, &printer}, error))
+        !measure(
+            &tally, session,
+            &(Measurement){.source = source, .examples = 0, .observe = print_classes, .context = &printer},
+            error))
         return false;
     if (!isfinite(tally.loss))
         return FAIL(error, "the logits are not finite; the model's weights are damaged");

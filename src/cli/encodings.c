@@ -2,7 +2,8 @@
 #include "cli/settings.h"
 #include "cli/terminal.h"
 
-bool command_encodings(Command *command, Error *error) {
+bool command_encodings(Command *command, UNUSED Error *error) {
+
     const char *row = "%-19s%-7s%-26s%-45s%s\n";
     json_t *list = json_keep(command->arena, json_array());
     printf(row, "name", "axes", "parameters", "what it is", "guarantee");
@@ -23,5 +24,5 @@ bool command_encodings(Command *command, Error *error) {
     puts("\nText has 1 axis, images 2 and volumes 3. + combines, as in tape+mixed or rope+abacus.\n"
          "L layers, H heads of width d, D model width, M axes, T places, b block size.");
     if (command->settings->json) print_json(json_pack("{sO}", "encodings", list));
-    return (void)error, true;
+    return true;
 }

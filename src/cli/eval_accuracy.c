@@ -1,5 +1,5 @@
 // phasor eval accuracy
-#include "cli/job.h"
+#include "cli/inputs.h"
 #include "cli/terminal.h"
 
 #include <inttypes.h>
@@ -12,9 +12,8 @@ bool command_accuracy(Command *command, Error *error) {
     Vit *vit = vit_load(arena, command->backend, s->model, &s->position.scaling, error);
     if (!vit) return false;
     LIST(ImageShape) sizes = {0};
-    for (char *rest =
-             arena_format(arena, "%s", s->sizes ? s->sizes : image_size_text(arena, vit->config.image));
-         rest;) {
+    char *rest = arena_format(arena, "%s", s->sizes ? s->sizes : image_size_text(arena, vit->config.image));
+    while (rest) {
         ImageShape size;
         if (!image_size_parse(&size, strsep(&rest, ","), vit->config.image, error) ||
             !vit_resize(vit, size, error))
@@ -28,7 +27,10 @@ bool command_accuracy(Command *command, Error *error) {
     // The order is the one in which training holds images out.
     int64_t count = images.split.count, first = (int64_t)ceil(s->from * (double)count),
             end = (int64_t)(s->to * (double)count);
-    if (images.dataset->test.count) first = 0, end = count;
+    if (images.dataset->test.count) {
+        first = 0;
+        end = count;
+    }
     if (s->examples) end = min64(end, first + s->examples);
     if (end <= first)
         return FAIL(error, "none of the %" PRId64 " images lies from --from to --to; widen them", count);

@@ -1,5 +1,5 @@
 // phasor eval symmetry
-#include "cli/job.h"
+#include "cli/inputs.h"
 #include "cli/terminal.h"
 #include "eval/symmetry.h"
 #include "nn/folder.h"
@@ -31,15 +31,17 @@ static bool measure_images(Defects *defects, const Command *command, Error *erro
     Vit *vit = vit_load(command->arena, command->backend, s->model, &s->position.scaling, error);
     const Dataset *data = vit && s->data.count ? open_images(command, s->data, error) : NULL;
     if (!vit || (s->data.count && !data)) return false;
-    const Split *split = !data ? NULL : data->test.count ? &data->test : &data->train;
+
     int64_t size = image_value_count(vit->image);
     float *values = NEW(command->arena, float, IMAGES *size);
     Random random = random_named(0, "noise");
     for (int64_t i = 0; !data && i < IMAGES * size; i++) values[i] = (float)random_uniform(&random);
-    for (int64_t i = 0; data && i < IMAGES; i++)
+    for (int64_t i = 0; data && i < IMAGES; i++) {
+        const Split *split = data->test.count ? &data->test : &data->train;
         if (!dataset_read(data, split, i * split->count / IMAGES,
                           &(Image){vit->image, values + i * size, vit->config.fit}, error))
             return false;
+    }
     if (vit->config.pooling == POOL_CLASS_TOKEN)
         note("The class token stays put as the patches move, so only --pooling mean can be shift-invariant");
     return image_symmetry(defects, vit, values, IMAGES, error);

@@ -21,7 +21,10 @@ static void emit(void *context, const Ids *ids) {
     fflush(stdout);
     stream->printed = text.size;
     Bytes last = tokenizer_decode(stream->tokenizer, &scratch, ids->items + ids->count - 1, 1);
-    if (last.size && last.data[0] < 0x80) stream->start = ids->count - 1, stream->printed = last.size;
+    if (last.size && last.data[0] < 0x80) {
+        stream->start = ids->count - 1;
+        stream->printed = last.size;
+    }
 }
 
 static double speed(Pace pace) { return pace.tokens ? (double)pace.tokens / pace.seconds : 0; }
@@ -47,7 +50,8 @@ bool command_generate(Command *command, Error *error) {
     Paces paces = {0};
     sampling.paces = &paces;
     if (!llm_generate(&ids, 1, arena, llm, &sampling, error)) return false;
-    if (!s->json) putchar('\n'), fflush(stdout);
+    if (!s->json) putchar('\n');
+    fflush(stdout);
     note("prefill: %" PRId64 " tokens, %.0f a second; decoding: %" PRId64 " tokens, %.1f a second",
          paces.prefill.tokens, speed(paces.prefill), paces.decoding.tokens, speed(paces.decoding));
     if (!s->json) return true;

@@ -6,16 +6,6 @@
 #include <math.h>
 #include <string.h>
 
-static const char *const PRESETS[] = {
-    [PRESET_AUTO] = "",
-    [PRESET_TINY] = "--dim 96 --layers 4 --heads 3",
-    [PRESET_SMALL] = "--dim 192 --layers 9 --heads 3 --ffn 512 --batch-size 256 --crop-area 0.6 --flip 0.5 "
-                     "--drop-path 0.1",
-    [PRESET_PAPER] = "--dim 384 --layers 12 --heads 6 --ffn 1536 --block gelu --batch-size 256 --crop-area "
-                     "0.08 --flip 0.5 --color-jitter 0.3 "
-                     "--mixup 0.8 --cutmix 1 --drop-path 0.1 --weight-decay 0.05",
-};
-
 typedef struct {
     Job job;
     VitConfig config;
@@ -32,13 +22,15 @@ static bool create(Setup *setup, const Job *job, Arena *arena, Error *error) {
         vit_choose_block(&config.stack, s->block == BLOCK_SWIGLU);
     }
     if (!job->resuming) override_positions(&config.position, job->command);
-    config.stack.dropout = s->stack.dropout, config.stack.drop_path = s->stack.drop_path;
+    config.stack.dropout = s->stack.dropout;
+    config.stack.drop_path = s->stack.drop_path;
     config.stack.tuning = s->tuning;
     config.label_smoothing = s->label_smoothing;
     s->stack.dim = config.stack.dim;
     Images train = t->train, validation = t->validation;
     Vit *vit = vit_new(arena, job->command->backend, &config, error);
-    if (!(train.vit = validation.vit = vit)) return false;
+    if (!vit) return false;
+    train.vit = validation.vit = vit;
     *setup = (Setup){&vit->model, images_source(arena, &train),
                      validation.split.count ? images_source(arena, &validation) : NULL};
     return true;
@@ -73,20 +65,7 @@ static bool choose_size(VitConfig *c, ImageShape stored, const Settings *s, Erro
         for (int axis = 0; axis < 2 + volume; axis++)
             *sides[axis] = max64(1, (*sides[axis] * longest / own + c->patch / 2) / c->patch) * c->patch;
     }
-    return true;
-}
-
-Dataset *open_images(const Command *command, Strings paths, Error *error) {
-    const Settings *s = command->settings;
-    if (paths.count != 1)
-        return error_set(error, true, "give --data one folder or file of labelled images"), NULL;
-    Dataset *data = dataset_open(command->arena,
-                                 &(DatasetSource){paths.items[0], s->skip_bad_images,
-                                                  command->backend->threads, .layout = s->npy_layout},
-                                 error);
-    if (data && data->skipped)
-        note("Skipped %" PRId64 " files in %s that do not decode", data->skipped, paths.items[0]);
-    return data;
+    return patches_check(c->image, c->patch, error);
 }
 
 static bool same_classes(Strings a, Strings b) {
@@ -108,25 +87,29 @@ static bool open_data(ImageJob *t, Error *error) {
     c->classes = data->class_names;
 
     // The saved options say 0 for a share that a test split made needless.
-    if (s->val_data.count || (data->test.count && !given(command, "val-fraction"))) s->val_fraction = 0;
-    int64_t count = data->train.count, held_out = (int64_t)ceil(s->val_fraction * (double)count),
-            kept = (int64_t)(s->train_fraction * (double)(count - held_out));
+    if ((s->val_data.count || data->test.count) && !given(command, "val-fraction")) s->val_fraction = 0;
+    int64_t count = data->train.count;
+    int64_t held_out = s->val_data.count ? 0 : (int64_t)ceil(s->val_fraction * (double)count);
+    int64_t kept = (int64_t)(s->train_fraction * (double)(count - held_out));
     if (!kept)
         return FAIL(error,
                     "none of the %" PRId64 " images is left to train on; add data or change the fractions",
                     count);
-    t->validation =
-        (Images){.dataset = data,
-                 .split = held_out ? split_part(command->arena, &data->train, count - held_out, held_out)
-                                   : data->test};
+    t->validation = (Images){.dataset = data, .split = data->test};
+    if (held_out) t->validation.split = split_part(command->arena, &data->train, count - held_out, held_out);
     if (s->val_data.count) {
         Dataset *other = open_images(command, s->val_data, error);
-        if (!(t->validation.dataset = other) || !dataset_cache(command->arena, other, &like, error) ||
+        t->validation.dataset = other;
+        if (!other || !dataset_cache(command->arena, other, &like, error) ||
             !split_for_testing(&t->validation.split, command->arena, other, c->classes, error))
             return false;
     }
     if (kept < count) data->train = split_part(command->arena, &data->train, 0, kept);
-    t->train = (Images){NULL, data, data->train, true, s->augmentation, s->recipe.seed};
+    t->train = (Images){.dataset = data,
+                        .split = data->train,
+                        .shuffled = true,
+                        .augmentation = s->augmentation,
+                        .seed = s->recipe.seed};
     note("Data: %" PRId64 " images to train on and %" PRId64 " to %s, in %" PRId64
          " classes, at %s in patches of %" PRId64,
          kept, t->validation.split.count, held_out || s->val_data.count ? "validate" : "test",
@@ -142,30 +125,39 @@ static bool open_noise(ImageJob *t, Error *error) {
     if (!choose_size(c, (ImageShape){32, 32, 1, 3}, s, error)) return false;
     int64_t values = image_value_count(c->image);
     uint8_t *pixels = NEW(arena, uint8_t, values + IMAGES);
-    Split split = {IMAGES, NEW(arena, int32_t, IMAGES), NULL, NEW(arena, const uint8_t *, IMAGES),
-                   pixels_packed(c->image, SAMPLE_UINT8, NULL)};
+    Split split = {.count = IMAGES,
+                   .labels = NEW(arena, int32_t, IMAGES),
+                   .items = NEW(arena, const uint8_t *, IMAGES),
+                   .format = pixels_packed(c->image, SAMPLE_UINT8, NULL)};
     Random random = random_named(0, "noise");
     for (int64_t i = 0; i < values + IMAGES; i++) pixels[i] = (uint8_t)random_bits(&random);
-    for (int64_t i = 0; i < IMAGES; i++)
-        split.items[i] = pixels + i, split.labels[i] = (int32_t)random_below(&random, s->vocab_size);
+    for (int64_t i = 0; i < IMAGES; i++) {
+        split.items[i] = pixels + i;
+        split.labels[i] = (int32_t)random_below(&random, s->vocab_size);
+    }
     for (int64_t i = 0; i < s->vocab_size; i++) PUSH(arena, c->classes, "");
     for (int64_t i = 0; i < c->image.channels; i++) c->mean[i] = c->deviation[i] = 0.5f;
-    t->train = (Images){NULL, NEW(arena, Dataset, 1), split, true, .augmentation = s->augmentation};
+    t->train = (Images){
+        .dataset = NEW(arena, Dataset, 1), .split = split, .shuffled = true, .augmentation = s->augmentation};
     return true;
 }
 
 Job *image_job(Job base, bool synthetic, Error *error) {
     Command *command = base.command;
     const Settings *s = command->settings;
-    options_preset(command->options, PRESETS[s->preset]);
+
     ImageJob *t = NEW(command->arena, ImageJob, 1);
     *t = (ImageJob){base, .config = {.position.name = "rope", .pooling = s->pooling, .fit = s->fit}};
     t->job.batch_size = 128;
     t->job.most_passes = s->augmentation.crop || s->augmentation.crop_area ? 400 : 30;
     t->job.tokens_per_weight = 40;
-    t->job.create = create, t->job.load = load, t->job.describe = describe;
+    t->job.create = create;
+    t->job.load = load;
+    t->job.describe = describe;
     if (synthetic) return open_noise(t, error) ? &t->job : NULL;
-    if (!refuse_options(command, "task max-digits tokenizer vocab-size seq-len mask-documents raw-tokens tie",
+    if (!refuse_options(command,
+                        "task max-digits tokenizer vocab-size seq-len mask-documents raw-tokens tie "
+                        "probe-items output-tokens",
                         "to images", error))
         return NULL;
     if (base.weights_from && !vit_config_read(&t->config, command->arena, base.weights_from, error))

@@ -6,26 +6,41 @@
 #include "train/loop.h"
 
 #include <math.h>
-#include <stdlib.h>
-#include <string.h>
 
 enum { DEFAULT_SECONDS = 300, FEWEST_STEPS = 100, SMALL_BATCH = 4096 /* tokens */ };
 
-bool refuse_options(const Command *command, const char *names, const char *where, Error *error) {
-    if (command->settings->resume) return true; // a saved run has them all
-    for (char *rest = arena_format(command->arena, "%s", names); rest;) {
-        const char *name = strsep(&rest, " ");
-        if (given(command, name))
-            return FAIL_USAGE(error, "--%s does not apply %s; leave it out", name, where);
-    }
-    return true;
+static const char *const TEXT_PRESETS[] = {
+    [PRESET_AUTO] = "",
+    [PRESET_TINY] = "--dim 128 --layers 4 --heads 4 --ffn 384",
+    [PRESET_SMALL] = "--dim 384 --layers 6 --heads 6 --ffn 1024 --vocab-size 4096",
+    [PRESET_PAPER] = "--dim 768 --layers 12 --heads 12 --ffn 3072 --vocab-size 32000 --seq-len 1024",
+};
+
+static const char *const IMAGE_PRESETS[] = {
+    [PRESET_AUTO] = "",
+    [PRESET_TINY] = "--dim 96 --layers 4 --heads 3",
+    [PRESET_SMALL] = "--dim 192 --layers 9 --heads 3 --ffn 512 --batch-size 256 --crop-area 0.6 --flip 0.5 "
+                     "--drop-path 0.1",
+    [PRESET_PAPER] = "--dim 384 --layers 12 --heads 6 --ffn 1536 --block gelu --batch-size 256 "
+                     "--crop-area 0.08 --flip 0.5 --color-jitter 0.3 --mixup 0.8 --cutmix 1 --drop-path 0.1 "
+                     "--weight-decay 0.05",
+};
+
+void apply_preset(const Command *command) {
+    const Settings *s = command->settings;
+    options_preset(command->options, (s->family == FAMILY_VIT ? IMAGE_PRESETS : TEXT_PRESETS)[s->preset]);
 }
 
 void override_positions(PositionConfig *config, const Command *command) {
     const PositionConfig *wanted = &command->settings->position;
     scaling_override(&config->scaling, &wanted->scaling);
-#define TAKE(field) config->field = wanted->field ? wanted->field : config->field
-    TAKE(name), TAKE(base), TAKE(coordinates), TAKE(block), TAKE(places), TAKE(tape), TAKE(tape_inner);
+    if (wanted->name) config->name = wanted->name;
+    if (wanted->base) config->base = wanted->base;
+    if (wanted->coordinates) config->coordinates = wanted->coordinates;
+    if (wanted->block) config->block = wanted->block;
+    if (wanted->places) config->places = wanted->places;
+    if (wanted->tape) config->tape = wanted->tape;
+    if (wanted->tape_inner) config->tape_inner = wanted->tape_inner;
 }
 
 // Muon's cost for a step grows faster with the width than a token's does, so wider models take more tokens.
@@ -49,9 +64,12 @@ Trainer *job_trainer(Setup *setup, const Job *job, Arena *arena, bool start, Err
     fill_recipe(recipe, job, setup->train->capacity.length);
     Trainer *trainer = trainer_plan(arena, setup->model, setup->train, recipe, error);
     if (!trainer || !start) return trainer;
-    (job->weights_from ? weights_initialise_optional : weights_initialise)(&setup->model->weights,
-                                                                           recipe->seed);
-    if (job->weights_from && !job->load(setup->model, job, error)) return NULL;
+    if (job->weights_from) {
+        weights_initialise_optional(&setup->model->weights, recipe->seed);
+        if (!job->load(setup->model, job, error)) return NULL;
+    } else {
+        weights_initialise(&setup->model->weights, recipe->seed);
+    }
     trainer_allocate(trainer);
     return trainer;
 }
@@ -63,9 +81,8 @@ static void fill_shape(StackConfig *stack) {
     int64_t group = max64(1, stack->kv_heads),
             wanted = stack->head_dim ? stack->dim / stack->head_dim
                                      : max64(stack->dim / 64, min64(4, stack->dim / 32));
-    for (stack->heads = round_up(max64(1, wanted), group);
-         stack->heads > group && !stack->head_dim && stack->dim % (2 * stack->heads);)
-        stack->heads -= group;
+    stack->heads = round_up(max64(1, wanted), group);
+    while (!stack->head_dim && stack->heads > group && stack->dim % (2 * stack->heads)) stack->heads -= group;
 }
 
 bool check_model_options(const Settings *s, Error *error) {
@@ -77,9 +94,15 @@ bool check_model_options(const Settings *s, Error *error) {
     fill_shape(&stack);
     if (!position.name) position.name = "rope";
     Grid grid = {s->family == FAMILY_VIT ? 2 : 1, .trained = {max64(1, s->seq_len)}};
-    if (stack_check(&stack, error) && positions_open(&positions, &position, grid, &stack, error)) return true;
-    error->usage = true;
-    return false;
+    if (!stack_check(&stack, error) || !positions_open(&positions, &position, grid, &stack, error)) {
+        error->usage = true;
+        return false;
+    }
+    // The least that any family needs: a value, a gradient and a momentum for each weight of the blocks.
+    int64_t weights =
+        2 * stack.dim * ((stack.heads + stack.kv_heads) * stack.head_dim + stack.ffn) * stack.layers;
+    return memory_check(12 * (double)weights, "even a part of this model",
+                        "choose a smaller --dim, --ffn or --layers", error);
 }
 
 // A large batch is timed on a part of it.
@@ -102,83 +125,90 @@ typedef struct {
     int64_t steps;
     double weights, data_tokens;
     double tokens_in_time, most_tokens; // that the budget allows; that the data does
+    double overrun;                     // seconds past the deadline
 } Trial;
 
+// `deadline` is 0 if the steps were given.
 static bool try_settings(Trial *trial, const Job *job, double deadline, Error *error) {
     SCOPED_ARENA(scratch);
     const Settings *s = job->command->settings;
     Setup setup;
     Trainer *trainer = job_trainer(&setup, job, &scratch, deadline > 0, error);
     if (!trainer) return false;
-    double batch = (double)s->recipe.batch_size,
-           examples = setup.train->examples ? (double)setup.train->examples : INFINITY,
-           steps = (double)s->recipe.steps;
+    double batch = (double)s->recipe.batch_size, length = (double)setup.train->capacity.length;
+    double examples = setup.train->examples ? (double)setup.train->examples : INFINITY;
+    double steps = (double)s->recipe.steps, most = steps, overrun = 0;
     if (deadline > 0) {
         double step = estimate_step(trainer, fmin(2, (deadline - seconds_now()) / 100), error);
         if (!step) return false;
-        // Validation costs a third of training, an example; 4% is kept for it along the way, and for noise.
-        steps = 0.96 * (deadline - seconds_now()) / step;
+        double left = deadline - seconds_now(), validation = 0;
+        steps = 0.96 * left / step; // 4% is kept for validation along the way, and for noise
         trainer->recipe.steps = (int64_t)steps;
-        if (setup.validation)
-            steps -= (double)final_validation_examples(trainer, setup.validation) / batch / 3;
+        if (setup.validation) // in steps: an example costs a third of what it does in training
+            validation = (double)final_validation_examples(trainer, setup.validation) / batch / 3;
+        steps = fmax(steps - validation, steps / 2); // rather late than untrained
+        most = fmax(FEWEST_STEPS, job->most_passes * examples / batch);
+        overrun = (fmax(1, fmin(steps, most)) + validation) * step - left;
     }
-    double most = deadline > 0 ? fmax(FEWEST_STEPS, job->most_passes * examples / batch) : steps;
-    double length = (double)setup.train->capacity.length;
-    *trial = (Trial){(int64_t)fmax(1, fmin(steps, most)), (double)setup.model->weights.count,
-                     examples * length, steps * batch * length, most * batch * length};
+    *trial = (Trial){.steps = (int64_t)fmax(1, fmin(steps, most)),
+                     .weights = (double)setup.model->weights.count,
+                     .data_tokens = examples * length,
+                     .tokens_in_time = steps * batch * length,
+                     .most_tokens = most * batch * length,
+                     .overrun = overrun};
     return true;
 }
 
-// The widest model that the run can feed: enough tokens for its weights, from data that is not much smaller.
+// If time allows few steps and the batch is ours to choose, takes more and smaller ones.
+static bool fit_steps(Trial *trial, const Job *job, double deadline, Error *error) {
+    Settings *s = job->command->settings;
+    bool may_shrink = deadline > 0 && !s->recipe.batch_size && !job->batch_size;
+    if (!try_settings(trial, job, deadline, error)) return false;
+    if (may_shrink && trial->steps < FEWEST_STEPS) {
+        int64_t batch = s->recipe.batch_size, least = min64(batch, ceil_div(SMALL_BATCH, s->seq_len));
+        s->recipe.batch_size = max64(least, batch * trial->steps / FEWEST_STEPS);
+        if (s->recipe.batch_size < batch && !try_settings(trial, job, deadline, error)) return false;
+    }
+    s->recipe.steps = trial->steps;
+    return true;
+}
+
+// Whether the run could feed a model with `growth` times the weights: enough tokens for them, from data that
+// is not much smaller.
+static bool could_feed(const Trial *trial, const Job *job, double growth, bool timed) {
+    double weights = trial->weights * growth;
+    double tokens = fmin(trial->tokens_in_time / (timed ? pow(growth, 0.8) : 1), trial->most_tokens);
+    return tokens >= job->tokens_per_weight * weights && weights <= 2 * trial->data_tokens;
+}
+
+// Takes the widest model that the run can feed.
 bool job_choose_sizes(const Job *job, Error *error) {
     static const int64_t WIDTHS[] = {64, 96, 128, 192, 256, 384, 512, 768, 1024};
     Settings *s = job->command->settings;
     const Settings open = *s;
-    double deadline =
-        s->recipe.steps ? 0 : job->command->started + (s->max_time ? s->max_time : DEFAULT_SECONDS);
+    double budget = s->max_time ? s->max_time : DEFAULT_SECONDS;
+    double started = job->command->started;
+    // However long the data took to read, half of the budget is left.
+    double deadline = s->recipe.steps ? 0 : fmax(started + budget, seconds_now() + budget / 2);
     bool sized = s->stack.dim || job->weights_from;
+    Trial trial;
     for (int64_t rung = 0;; rung++) {
         *s = open;
         if (!sized)
             s->stack.dim = round_up(WIDTHS[rung], 2 * max64(1, max64(s->stack.heads, s->stack.kv_heads)));
         if (!job->weights_from) fill_shape(&s->stack);
-        Trial trial;
-        if (!try_settings(&trial, job, deadline, error)) return false;
-        s->recipe.steps = trial.steps;
-        if (deadline > 0 && !open.recipe.batch_size && !job->batch_size &&
-            trial.steps < FEWEST_STEPS) { // more, smaller steps
-            int64_t batch = s->recipe.batch_size, least = min64(batch, ceil_div(SMALL_BATCH, s->seq_len));
-            s->recipe.batch_size = max64(least, batch * trial.steps / FEWEST_STEPS);
-            if (s->recipe.batch_size < batch && !try_settings(&trial, job, deadline, error)) return false;
-            s->recipe.steps = trial.steps;
-        }
-        if (sized || rung + 1 == COUNT(WIDTHS)) return true;
-        StackConfig next = {WIDTHS[rung + 1], .layers = open.stack.layers};
+        if (!fit_steps(&trial, job, deadline, error)) return false;
+        if (sized || rung + 1 == COUNT(WIDTHS)) break;
+        StackConfig next = {.dim = WIDTHS[rung + 1], .layers = open.stack.layers};
         fill_shape(&next);
-        double growth = pow((double)next.dim / (double)WIDTHS[rung], 2) * (double)next.layers /
-                        (double)s->stack.layers,
-               weights = trial.weights * growth;
-        double tokens = fmin(trial.tokens_in_time / (deadline > 0 ? pow(growth, 0.8) : 1), trial.most_tokens);
-        if (tokens < job->tokens_per_weight * weights || weights > 2 * trial.data_tokens) return true;
+        double growth =
+            pow((double)next.dim / (double)WIDTHS[rung], 2) * (double)next.layers / (double)s->stack.layers;
+        if (!could_feed(&trial, job, growth, deadline > 0)) break;
     }
-}
-
-void print_profile(const Trainer *trainer, int64_t steps) {
-    const Graph *graph = trainer->session.graph;
-    double scale = 1e3 / (double)max64(1, steps);
-    note("%-16s%10s%10s  (ms a step, in the first of %d lanes)", "operation", "forward", "backward",
-         graph->lanes);
-    for (int64_t i = 0; i < graph->nodes.count; i++) {
-        const Op *op = graph->nodes.items[i]->op;
-        double seconds[2] = {0};
-        bool first = true;
-        for (int64_t j = 0; j < graph->nodes.count && first; j++) {
-            const Node *node = graph->nodes.items[j];
-            if (node->op != op) continue;
-            first = j >= i;
-            seconds[0] += node->seconds[0], seconds[1] += node->seconds[1];
-        }
-        if (first) note("%-16s%10.2f%10.2f", op->name, seconds[0] * scale, seconds[1] * scale);
-    }
-    note("%-16s%20.2f", "optimiser", trainer->update_seconds * scale);
+    double expected = deadline + trial.overrun - started;
+    if (deadline > 0 && expected > budget + 1)
+        note("%g seconds is too little for this model and data, so the run will take about %s; raise "
+             "--max-time",
+             budget, time_text(job->command->arena, expected));
+    return true;
 }

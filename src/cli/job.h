@@ -1,8 +1,7 @@
 // A training job: what `train` and `bench` need from a domain, text or images.
 #pragma once
 
-#include "cli/settings.h"
-#include "tokenizer/corpus.h"
+#include "cli/inputs.h"
 
 typedef struct {
     Model *model;
@@ -31,13 +30,11 @@ struct Job {
 Job *text_job(Job base, bool synthetic, Error *error);
 Job *image_job(Job base, bool synthetic, Error *error);
 
-// job.c
-
-// Fails if one of these options, separated by spaces, was given: they do not apply `where`.
-bool refuse_options(const Command *command, const char *names, const char *where, Error *error);
-
 // Takes the encoding's options that were given; a model that is adapted keeps its others.
 void override_positions(PositionConfig *config, const Command *command);
+
+// Sets what --preset fixes and the user has not.
+void apply_preset(const Command *command);
 
 // Finds what is wrong with a new model's options before any data is read.
 bool check_model_options(const Settings *settings, Error *error);
@@ -50,18 +47,3 @@ bool job_choose_sizes(const Job *job, Error *error);
 
 // Plans a trainer, and gives its model starting values if `start` is set.
 Trainer *job_trainer(Setup *setup, const Job *job, Arena *arena, bool start, Error *error);
-
-void print_profile(const Trainer *trainer, int64_t steps);
-
-// tokenizer.c
-
-// By --tokenizer: trained on the text, if it names none.
-const Tokenizer *choose_tokenizer(const Command *command, double held_out, Error *error);
-
-// image_job.c
-
-Dataset *open_images(const Command *command, Strings paths, Error *error);
-
-// eval_perplexity.c
-
-Corpus *open_model_corpus(const Command *command, const Llm *llm, Error *error); // from --data

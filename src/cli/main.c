@@ -88,8 +88,14 @@ static bool dispatch(Command *command, int count, char **words, Error *error) {
             group = arena_format(command->arena, "%s%s%s", group, *group ? ", " : "",
                                  strchr(entry->name, ' ') + 1);
     }
-    if (strcmp(words[0], "--version") == 0) return puts("phasor " VERSION), true;
-    if (is_help(words[count - 1]) || strcmp(words[0], "help") == 0) return print_commands(stdout), true;
+    if (strcmp(words[0], "--version") == 0) {
+        puts("phasor " VERSION);
+        return true;
+    }
+    if (is_help(words[count - 1]) || strcmp(words[0], "help") == 0) {
+        print_commands(stdout);
+        return true;
+    }
     if (*group)
         return FAIL_USAGE(error, "%s is followed by one of %s%s", words[0], group,
                           suggest_nearest(command->arena, pair, "", names));
@@ -103,14 +109,18 @@ static void report_no_memory(void) {
 }
 
 int main(int count, char **words) {
-    if (count < 2) return print_commands(stderr), 2;
+    if (count < 2) {
+        print_commands(stderr);
+        return 2;
+    }
     on_out_of_memory = report_no_memory;
     SCOPED_ARENA(arena);
-    Command command = {&arena, &(Settings){0}, &(Options){0}, .started = seconds_now()};
+    Command command = {
+        .arena = &arena, .settings = &(Settings){0}, .options = &(Options){0}, .started = seconds_now()};
     Error error = {0};
-    bool ok = dispatch(&command, count - 1, words + 1, &error) &&
-              ((fflush(stdout) == 0 && !ferror(stdout)) ||
-               FAIL(&error, "cannot write the output: %s", strerror(errno)));
+    bool ok = dispatch(&command, count - 1, words + 1, &error);
+    if (ok && (fflush(stdout) || ferror(stdout)))
+        ok = FAIL(&error, "cannot write the output: %s", strerror(errno));
     if (ok) return command.stopped_by ? 128 + command.stopped_by : 0;
     note("phasor: %s", error.message);
     return error.usage ? 2 : 1;

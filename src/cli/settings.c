@@ -3,6 +3,8 @@
 
 #include "llm/sources.h"
 
+#include <string.h>
+
 enum {
     TRAINS = TRAIN | COMPARE,
     STUDIES = COMPARE | REPORT,
@@ -147,7 +149,7 @@ const Option OPTIONS[] = {
     HEADING("Optimiser"),
     SAVED("optimizer", CHOICE, recipe.optimizer.kind, BUILDS, OPTIMIZER_NAMES, "for the blocks' matrices", "muon"),
     SAVED("batch-size", INTEGER, recipe.batch_size, BUILDS, "N",
-          "sequences in a step; memory does not grow with it", NULL, 1, 1 << 24),
+          "sequences in a step; memory hardly grows with it", NULL, 1, 1 << 24),
     SAVED("lr", REAL, recipe.rate, BUILDS, "X", "the peak rate (default: by the width)", NULL, 1e-30, 1e38),
     SAVED("schedule", CHOICE, recipe.schedule, TRAINS, SCHEDULE_NAMES, "how the rate falls to 0", "linear"),
     SAVED("warmup", REAL, recipe.warmup, TRAINS, "SHARE", "of the steps, in which it rises", "0.05", 0, 1),
@@ -203,3 +205,13 @@ const Option OPTIONS[] = {
 // clang-format on
 
 const int64_t OPTION_COUNT = COUNT(OPTIONS);
+
+bool refuse_options(const Command *command, const char *names, const char *where, Error *error) {
+    if (command->settings->resume) return true; // a saved run has them all
+    for (char *rest = arena_format(command->arena, "%s", names); rest;) {
+        const char *name = strsep(&rest, " ");
+        if (given(command, name))
+            return FAIL_USAGE(error, "--%s does not apply %s; leave it out", name, where);
+    }
+    return true;
+}

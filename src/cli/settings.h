@@ -111,6 +111,9 @@ static inline bool given(const Command *command, const char *name) {
     return options_given(command->options, name);
 }
 
+// Fails if one of these options, separated by spaces, was given: they do not apply `where`.
+bool refuse_options(const Command *command, const char *names, const char *where, Error *error);
+
 // The folder that MODEL names, downloaded first if need be.
 const char *find_model(const Command *command, const char *name, Error *error);
 

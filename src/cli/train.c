@@ -1,6 +1,7 @@
 // phasor train
 #include "base/files.h"
 #include "cli/job.h"
+#include "cli/profile.h"
 #include "cli/terminal.h"
 #include "nn/folder.h"
 #include "train/loop.h"
@@ -18,14 +19,20 @@ static volatile sig_atomic_t stop_signal;
 // group.
 static void ask_to_stop(int number) {
     static time_t first;
-    if (!stop_signal) first = time(NULL), stop_signal = number;
+    if (!stop_signal) {
+        first = time(NULL);
+        stop_signal = number;
+    }
     if (number == SIGINT && time(NULL) > first + 1) _exit(128 + SIGINT);
 }
 
+// A terminal that hangs up stops the run too, except under nohup.
 static void catch_signals(void) {
-    struct sigaction action = {.sa_handler = ask_to_stop, .sa_flags = SA_RESTART};
+    struct sigaction action = {.sa_handler = ask_to_stop, .sa_flags = SA_RESTART}, before;
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
+    sigaction(SIGHUP, NULL, &before);
+    if (before.sa_handler != SIG_IGN) sigaction(SIGHUP, &action, NULL);
 }
 
 static const char *validation_text(Arena *arena, const json_t *result) {
@@ -75,25 +82,29 @@ static bool dry_run(const Command *command, Trainer *t, Error *error) {
     return true;
 }
 
-// Settles the run's folder, and takes a resumed run's options from its record.
+// Takes the options from the record of the run that --resume names.
+static bool load_record(json_t **record, Command *command, Error *error) {
+    const char *folder = command->settings->resume;
+    if (!(*record = run_record(command->arena, folder, error))) return false;
+    const json_t *saved = json_member(*record, "options");
+    for (const Option *option = OPTIONS; option < OPTIONS + OPTION_COUNT; option++)
+        if (option->saved && option->commands & TRAIN && given(command, option->name) &&
+            !json_member(saved, option->name))
+            return FAIL_USAGE(error,
+                              "%s was started without --%s; leave it out, or start a new run with --init",
+                              folder, option->name);
+    return options_load(command->options, saved, error) || FAIL_AT(error, "resuming %s", folder);
+}
+
+// Settles the run's folder. `record` is set if the run was started before.
 static bool find_run(json_t **record, Command *command, Error *error) {
     Settings *s = command->settings;
     if (s->recipe.steps && s->max_time) return FAIL_USAGE(error, "give --steps or --max-time, not both");
-    if (s->resume && (s->overwrite || (s->out && strcmp(s->out, s->resume) != 0)))
+    if (s->resume && (s->overwrite || (s->out && !path_is_same(s->out, s->resume))))
         return FAIL_USAGE(error, "--resume continues a run in its own folder; leave out --out and "
                                  "--overwrite, or start a new run with --init");
     if (s->resume) s->out = s->resume;
-    if (s->resume && run_was_started(s->resume)) {
-        if (!(*record = run_record(command->arena, s->resume, error))) return false;
-        const json_t *saved = json_member(*record, "options");
-        for (const Option *option = OPTIONS; option < OPTIONS + OPTION_COUNT; option++)
-            if (option->saved && option->commands & TRAIN && given(command, option->name) &&
-                !json_member(saved, option->name))
-                return FAIL_USAGE(error,
-                                  "%s was started without --%s; leave it out, or start a new run with --init",
-                                  s->resume, option->name);
-        return options_load(command->options, saved, error) || FAIL_AT(error, "resuming %s", s->resume);
-    }
+    if (s->resume && run_was_started(s->resume)) return load_record(record, command, error);
     // With the rest of its command, a run that was killed before it began simply starts.
     if (s->resume && !s->data.count && !s->task)
         return FAIL(error, "%s holds no run to resume; start one with --out", s->resume);
@@ -102,27 +113,56 @@ static bool find_run(json_t **record, Command *command, Error *error) {
         const char *folder = arena_format(command->arena, "runs/%d", number);
         if (!path_exists(folder)) s->out = folder;
     }
+    if (s->init && path_is_same(s->init, s->out))
+        return FAIL_USAGE(
+            error,
+            "%s is the model of --init, and would be lost if the run were killed; choose another --out",
+            s->out);
     return s->overwrite || s->dry_run || run_folder_is_free(s->out, error);
 }
 
+// A folder of text is read whole, so a run inside it would become part of its own data.
+static bool check_outside(Strings data, const char *out, Error *error) {
+    for (int64_t i = 0; i < data.count; i++)
+        if (path_is_within(out, data.items[i]))
+            return FAIL_USAGE(
+                error, "the run's folder %s would lie among its data, in %s; give --out a folder elsewhere",
+                out, data.items[i]);
+    return true;
+}
+
+// The folder of the model that --init names, whose family and sizes the run takes.
+static const char *find_source(Command *command, Error *error) {
+    static const char OWN[] = "preset dim layers heads kv-heads head-dim ffn tie tokenizer vocab-size "
+                              "image-size patch pooling block";
+    Settings *s = command->settings;
+    const char *folder = find_model(command, s->init, error);
+    const json_t *config = folder ? folder_config(command->arena, folder, error) : NULL;
+    if (!config || !refuse_options(command, OWN, "with --init, whose model has its own", error)) return NULL;
+    if (json_member(config, "image_size")) {
+        if (s->family != FAMILY_VIT &&
+            !refuse_options(command, "model", "with --init of an image model", error))
+            return NULL;
+        s->family = FAMILY_VIT;
+    }
+    return folder;
+}
+
+// Whatever can be refused without the data is refused before it is read.
 static Job *open_job(Command *command, Error *error) {
     Settings *s = command->settings;
-    bool resuming = s->resume && run_has_checkpoint(s->resume);
-    Job base = {command, resuming ? s->resume : NULL, .resuming = resuming};
-    if (s->init && !resuming) {
-        base.weights_from = find_model(command, s->init, error);
-        const json_t *config =
-            base.weights_from ? folder_config(command->arena, base.weights_from, error) : NULL;
-        if (!config || !refuse_options(command,
-                                       "preset dim layers heads kv-heads head-dim ffn tie tokenizer "
-                                       "vocab-size image-size patch pooling block",
-                                       "with --init, whose model has its own", error))
-            return NULL;
-        if (json_member(config, "image_size")) s->family = FAMILY_VIT;
+    Job base = {.command = command, .resuming = s->resume && run_has_checkpoint(s->resume)};
+    if (base.resuming) base.weights_from = s->resume;
+    if (s->init && !base.resuming && !(base.weights_from = find_source(command, error))) return NULL;
+    if (s->tuning.kind != TUNE_ALL && !s->init) {
+        error_set(error, true, "--tune needs a model to adapt; give --init MODEL");
+        return NULL;
     }
-    if (!s->init && !s->resume && !check_model_options(s, error)) return NULL;
-    if (s->tuning.kind != TUNE_ALL && !s->init)
-        return error_set(error, true, "--tune needs a model to adapt; give --init MODEL"), NULL;
+    apply_preset(command);
+    if (!s->resume && !s->dry_run && s->family != FAMILY_VIT &&
+        (!check_outside(s->data, s->out, error) || !check_outside(s->val_data, s->out, error)))
+        return NULL;
+    if (!s->resume && !s->init && !check_model_options(s, error)) return NULL;
     Job *job = (s->family == FAMILY_VIT ? image_job : text_job)(base, false, error);
     if (!job && !given(command, "model") && strstr(error->message, "not UTF-8"))
         error_set(error, false, "%s; for images, add --model vit",
@@ -134,13 +174,15 @@ static void print_result(const Command *command, const Loop *loop) {
     const Settings *s = command->settings;
     const Trainer *t = loop->trainer;
     double speed = loop->seconds ? (double)loop->tokens / loop->seconds : 0;
+    const char *validation = loop->final ? validation_text(command->arena, loop->final) : "not validated";
     progress_clear();
     if (t->step < t->recipe.steps)
         note("Stopped and saved at step %" PRId64 ". To continue: phasor train --resume %s", t->step, s->out);
+    else if (!loop->tokens)
+        printf("%s had already finished its %" PRId64 " steps: %s\n", s->out, t->step, validation);
     else
         printf("Trained %" PRId64 " steps at %s tokens/s: %s. Saved in %s\n", t->step,
-               count_text(command->arena, speed),
-               loop->final ? validation_text(command->arena, loop->final) : "not validated", s->out);
+               count_text(command->arena, speed), validation, s->out);
     if (!s->json) return;
     json_t *result =
         json_pack("{sI sf sI sf so?}", "steps", (json_int_t)t->step, "tokens_per_s", speed, "parameters",
@@ -150,47 +192,13 @@ static void print_result(const Command *command, const Loop *loop) {
     print_json(result);
 }
 
-bool command_train(Command *command, Error *error) {
-    Settings *s = command->settings;
-    Arena *arena = command->arena;
-    json_t *record = NULL;
-    Run *run = NULL;
-    if (!find_run(&record, command, error) || !(command->backend = backend_open(arena, &s->backend, error)))
-        return false;
-    if (!s->dry_run && path_exists(s->out) && !(run = run_open(arena, s->out, error))) return false;
-    const Job *job = open_job(command, error);
-    if (!job) return false;
-    const char *hash = arena_format(arena, "%016" PRIx64, job->data_hash);
-    if (record && !json_equal(json_member(record, "data_hash"), json_keep(arena, json_string(hash))))
-        return FAIL(error,
-                    "the data or the tokenizer has changed since %s began; restore it, or start a new run "
-                    "with --init",
-                    s->resume);
-    Setup setup;
-    Trainer *trainer =
-        record || job_choose_sizes(job, error) ? job_trainer(&setup, job, arena, true, error) : NULL;
-    if (!trainer) return false;
-    note("Model: %s parameters, width %" PRId64 "; %" PRId64 " steps of %" PRId64 " x %" PRId64
-         " tokens; %d threads, %s",
-         count_text(arena, (double)setup.model->weights.count), s->stack.dim, s->recipe.steps,
-         s->recipe.batch_size, setup.train->capacity.length, command->backend->threads,
-         command->backend->kernels->name);
-    if (s->dry_run) return dry_run(command, trainer, error);
-
-    catch_signals();
-    if (!run &&
-        (!(run = run_open(arena, s->out, error)) || (!s->overwrite && !run_folder_is_free(s->out, error))))
-        return false;
-    if (!record)
-        record = json_keep(
-            arena, json_pack("{sO ss}", "options", options_save(command->options), "data_hash", hash));
-    if (job->resuming ? !run_resume(run, trainer, error)
-                      : !run_begin(run, record, error) || !job->describe(setup.model, s->out, error))
-        return false;
+static bool train_and_report(Command *command, Run *run, Trainer *trainer, const Source *validation,
+                             Error *error) {
+    const Settings *s = command->settings;
     Progress progress = {0};
     Loop loop = {.trainer = trainer,
                  .run = run,
-                 .validation = setup.validation,
+                 .validation = validation,
                  .validate_every =
                      given(command, "eval-every") ? s->eval_every : max64(50, s->recipe.steps / 10),
                  .save_every = s->save_every,
@@ -207,4 +215,48 @@ bool command_train(Command *command, Error *error) {
     print_result(command, &loop);
     if (trainer->step < s->recipe.steps) command->stopped_by = stop_signal;
     return true;
+}
+
+bool command_train(Command *command, Error *error) {
+    Settings *s = command->settings;
+    Arena *arena = command->arena;
+    json_t *record = NULL;
+    Run *run = NULL;
+    signal(SIGPIPE, SIG_IGN); // a run outlives whatever reads its progress
+    if (!find_run(&record, command, error) || !(command->backend = backend_open(arena, &s->backend, error)))
+        return false;
+    // A folder that exists is locked now. A new one is made only once nothing is left to refuse.
+    if (!s->dry_run && !folder_is_writable(s->out, error)) return false;
+    if (!s->dry_run && path_exists(s->out) && !(run = run_open(arena, s->out, error))) return false;
+    const Job *job = open_job(command, error);
+    if (!job) return false;
+    const char *hash = arena_format(arena, "%016" PRIx64, job->data_hash);
+    if (record && !json_equal(json_member(record, "data_hash"), json_keep(arena, json_string(hash))))
+        return FAIL(error,
+                    "the data or the tokenizer has changed since %s began; restore it, or start a new run "
+                    "with --init",
+                    s->resume);
+    if (record && s->max_time) note("--max-time is ignored, since the run's steps were fixed when it began");
+    if (!record && !job_choose_sizes(job, error)) return false;
+    Setup setup;
+    Trainer *trainer = job_trainer(&setup, job, arena, true, error);
+    if (!trainer) return false;
+    note("Model: %s parameters, width %" PRId64 "; %" PRId64 " steps of %" PRId64 " x %" PRId64
+         " tokens; %d threads, %s",
+         count_text(arena, (double)setup.model->weights.count), s->stack.dim, s->recipe.steps,
+         s->recipe.batch_size, setup.train->capacity.length, command->backend->threads,
+         command->backend->kernels->name);
+    if (s->dry_run) return dry_run(command, trainer, error);
+
+    catch_signals();
+    if (!run) {
+        run = run_open(arena, s->out, error);
+        if (!run || (!s->overwrite && !run_folder_is_free(s->out, error))) return false;
+    }
+    if (!record)
+        record = json_keep(
+            arena, json_pack("{sO ss}", "options", options_save(command->options), "data_hash", hash));
+    bool ready = job->resuming ? run_resume(run, trainer, error)
+                               : run_begin(run, record, error) && job->describe(setup.model, s->out, error);
+    return ready && train_and_report(command, run, trainer, setup.validation, error);
 }

@@ -13,7 +13,8 @@ static Tensor *remember(Graph *graph, Tensor *in) {
 }
 
 static AttentionData data_of(const Matrix *in, const Matrix *out) {
-    return (AttentionData){in[0], in[1], {in[2], in[3]}, {out[0], out[1]}, in[4]};
+    return (AttentionData){
+        .q = in[0], .k = in[1], .values = {in[2], in[3]}, .out = {out[0], out[1]}, .bias = in[4]};
 }
 
 static Attention describe(const Call *c) {
@@ -21,15 +22,19 @@ static Attention describe(const Call *c) {
     const Batch *b = c->batch;
     const Slice s = c->slice;
     Index self = {inputs->k->extent == PER_CACHE_ROW ? b->cache_row + s.row : NULL, 0};
-    Mask mask = {b->before + s.row, b->after + s.row, self, {b->group_start + s.group, s.row}, s.groups};
-    return (Attention){data_of(c->in, c->out),
-                       c->out[2],
-                       inputs->heads,
-                       inputs->kv_heads,
-                       mask,
-                       inputs->bias_kind,
-                       b->coordinates,
-                       {b->place + s.row, b->first_place}};
+    Mask mask = {.before = b->before + s.row,
+                 .after = b->after + s.row,
+                 .self = self,
+                 .group_start = {b->group_start + s.group, s.row},
+                 .groups = s.groups};
+    return (Attention){.data = data_of(c->in, c->out),
+                       .log_sum = c->out[2],
+                       .heads = inputs->heads,
+                       .kv_heads = inputs->kv_heads,
+                       .mask = mask,
+                       .bias_kind = inputs->bias_kind,
+                       .coordinates = b->coordinates,
+                       .position = {b->place + s.row, b->first_place}};
 }
 
 static void attention_forward(const Call *c) {

@@ -36,9 +36,12 @@ Graph *graph_new(Arena *arena, Weights *weights, Capacity c) {
 }
 
 Tensor *graph_tensor(Graph *graph, Extent extent, int64_t rows, int64_t cols, Type type) {
-    const int64_t most[] = {
-        rows, graph->capacity.positions, graph->capacity.cache_rows, graph->slice_rows, graph->slice_targets,
-        rows};
+    const int64_t most[] = {[FIXED] = rows,
+                            [PER_PLACE] = graph->capacity.positions,
+                            [PER_CACHE_ROW] = graph->capacity.cache_rows,
+                            [PER_ROW] = graph->slice_rows,
+                            [PER_TARGET] = graph->slice_targets,
+                            [PER_LANE] = rows};
     Tensor *tensor = NEW(graph->arena, Tensor, 1);
     *tensor = (Tensor){extent,
                        most[extent],
@@ -92,8 +95,10 @@ static void use(Tensor *tensor, bool gradient, int64_t time) {
         tensor = gradient ? tensor->gradient_home : tensor->value_home;
     Buffer *buffer = gradient ? &tensor->gradient : &tensor->value;
     if (buffer->last_use < 0)
-        *buffer =
-            (Buffer){round_up(tensor->rows * tensor->cols * type_size(tensor->type), 64), 0, time, time};
+        *buffer = (Buffer){.bytes = round_up(tensor->rows * tensor->cols * type_size(tensor->type), 64),
+                           .offset = 0,
+                           .first_use = time,
+                           .last_use = time};
     buffer->first_use = min64(buffer->first_use, time);
     buffer->last_use = max64(buffer->last_use, time);
 }

@@ -2,7 +2,8 @@
 //
 //     Graph *graph = graph_new(arena, weights, capacity);
 //     ... nn_norm(graph, ...), nn_linear(graph, ...) ...
-//     graph_plan(graph), graph_allocate(graph);
+//     graph_plan(graph);
+//     graph_allocate(graph);
 //     graph_run(graph, batch);
 //
 // The threads form lanes, and each lane takes its share of the batch through the graph a slice at a time.

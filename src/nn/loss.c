@@ -13,10 +13,15 @@ static void run_slabs(const Call *c, bool training) {
         Matrix dlogits = matrix_rows(c->out[1], 0, count);
         if (b->logits) logits.data = b->logits + at * logits.cols;
         linear_forward(c, logits, in, (Matrix){0});
-        c->kernels->cross_entropy(c->team,
-                                  &(CrossEntropy){logits, dlogits, b->target + at, b->other_target + at,
-                                                  b->other_share + at, *(float *)c->node->settings,
-                                                  1 / (float)b->targets, b->loss + at, b->predicted + at});
+        c->kernels->cross_entropy(c->team, &(CrossEntropy){.logits = logits,
+                                                           .gradient = dlogits,
+                                                           .target = b->target + at,
+                                                           .other = b->other_target + at,
+                                                           .other_share = b->other_share + at,
+                                                           .smoothing = *(float *)c->node->settings,
+                                                           .scale = 1 / (float)b->targets,
+                                                           .loss = b->loss + at,
+                                                           .predicted = b->predicted + at});
         if (training) linear_backward(c, matrix_rows(c->din[1], row, count), dlogits, in, row > 0);
     } while ((row += slab) < rows);
 }

@@ -37,12 +37,10 @@ Graph *model_plan(Model *model, Arena *arena, Capacity c, double more_bytes, Err
         Graph *lean = plan(model, arena, c);
         if (model_bytes(model, lean) < 0.95 * model_bytes(model, graph)) graph = lean;
     }
-    const char *remedy =
-        c.training ? "choose a smaller --dim, --layers or --seq-len" : "choose a shorter length";
-    return memory_check(model_bytes(model, graph) + more_bytes,
-                        c.training ? "training this model" : "running this model", remedy, error)
-               ? graph
-               : NULL;
+    const char *remedy = c.training ? "choose a smaller --dim, --layers, --seq-len or --batch-size"
+                                    : "choose a shorter length";
+    const char *what = c.training ? "training this model" : "running this model";
+    return memory_check(model_bytes(model, graph) + more_bytes, what, remedy, error) ? graph : NULL;
 }
 
 bool model_start(Session *session, Model *model, Arena *arena, Capacity capacity, Error *error) {

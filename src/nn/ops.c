@@ -77,10 +77,8 @@ Tensor *nn_linear(Graph *graph, Linear l) {
         l.base = nn_linear(graph, (Linear){nn_linear(graph, (Linear){l.in, .weight = l.down}), l.up,
                                            .base = l.base, .exact = l.exact});
     linear_prepare(l);
-    Tensor *out = tensor_like(graph, l.in, l.weight->rows,
-                              l.base    ? l.base->type
-                              : l.exact ? F32
-                                        : graph->operand);
+    Type type = l.exact ? F32 : graph->operand;
+    Tensor *out = tensor_like(graph, l.in, l.weight->rows, l.base ? l.base->type : type);
     return graph_add(graph, (Node){&op, {l.base, l.in, l.weight, l.bias}, .out = {out}}, NULL, 0);
 }
 

@@ -15,7 +15,11 @@ static Tensor *add(Graph *graph, Node node, Settings settings) {
 
 static Rotations rotations_of(const Call *c, const Matrix *in, const Matrix *out) {
     const Settings *s = settings_of(c);
-    return (Rotations){out[0], in[0], c->batch->coordinates, s->blocks, s->amplitude ? *s->amplitude : 1};
+    return (Rotations){.out = out[0],
+                       .generators = in[0],
+                       .coordinates = c->batch->coordinates,
+                       .blocks = s->blocks,
+                       .amplitude = s->amplitude ? *s->amplitude : 1};
 }
 
 // Sequences of unequal length, when they are decoded together, use few of the places between them.
@@ -46,7 +50,12 @@ Tensor *nn_rotations(Graph *graph, Tensor *generators, Blocks blocks, const floa
 static Rotate rotate_of(const Call *c, const Matrix *in, const Matrix *out) {
     Index row = {c->node->in[1]->extent == PER_PLACE ? c->batch->place + c->slice.row : NULL,
                  c->batch->first_place};
-    return (Rotate){out[0], in[0], in[1], row, settings_of(c)->size, settings_of(c)->blocks};
+    return (Rotate){.out = out[0],
+                    .in = in[0],
+                    .state = in[1],
+                    .state_row = row,
+                    .head_dim = settings_of(c)->size,
+                    .blocks = settings_of(c)->blocks};
 }
 
 static void rotate_forward(const Call *c) {

@@ -31,9 +31,11 @@ static Matrix view(const Pass *pass, const Tensor *tensor, bool gradient) {
                    : gradient ? (char *)(graph->gradients + lane * graph->gradient_floats)
                               : graph->common;
     memory += (gradient ? home->gradient : home->value).offset + col * type_size(home->type);
-    const int64_t rows[] = {tensor->rows,     pass->run->batch->places, tensor->rows,
-                            pass->slice.rows, pass->slice.targets,      tensor->rows};
-    return (Matrix){memory, rows[tensor->extent], tensor->cols, home->cols, tensor->type, false};
+    int64_t rows = tensor->rows;
+    if (tensor->extent == PER_PLACE) rows = pass->run->batch->places;
+    if (tensor->extent == PER_ROW) rows = pass->slice.rows;
+    if (tensor->extent == PER_TARGET) rows = pass->slice.targets;
+    return (Matrix){memory, rows, tensor->cols, home->cols, tensor->type, false};
 }
 
 static void run_node(const Pass *pass, Node *node, bool backward) {
@@ -106,13 +108,17 @@ static void run_lane(const Worker *worker, void *context) {
     for (int64_t group = first_group(run, worker->lane), next; group < end; group = next) {
         int64_t row = b->group_start[group], left = b->group_start[end] - row,
                 even = ceil_div(left, ceil_div(left, most));
-        for (next = group + 1;
-             next < end && b->group_start[next] - row < even && b->group_start[next + 1] - row <= most;)
+        next = group + 1;
+        while (next < end && b->group_start[next] - row < even && b->group_start[next + 1] - row <= most)
             next++;
         int64_t target = count_below(b->target_row, b->targets, row);
-        pass.slice = (Slice){group,  next - group,
-                             row,    b->group_start[next] - row,
-                             target, count_below(b->target_row, b->targets, b->group_start[next]) - target};
+        pass.slice =
+            (Slice){.group = group,
+                    .groups = next - group,
+                    .row = row,
+                    .rows = b->group_start[next] - row,
+                    .target = target,
+                    .targets = count_below(b->target_row, b->targets, b->group_start[next]) - target};
         run_forward(&pass, false, 0, run->graph->nodes.count);
         run_backward(&pass, false);
         pass.later_slice = true;

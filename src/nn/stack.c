@@ -4,11 +4,16 @@
 #include <inttypes.h>
 #include <math.h>
 
-const BlockNames LLAMA_BLOCK = {"model.layers",         "model.embed_positions.weight",
-                                "input_layernorm",      "self_attn.q_proj",
-                                "self_attn.k_proj",     "self_attn.v_proj",
-                                "self_attn.o_proj",     "post_attention_layernorm",
-                                "mlp.gate_proj",        "mlp.up_proj",
+const BlockNames LLAMA_BLOCK = {.layers = "model.layers",
+                                .places = "model.embed_positions.weight",
+                                .attention_norm = "input_layernorm",
+                                .q = "self_attn.q_proj",
+                                .k = "self_attn.k_proj",
+                                .v = "self_attn.v_proj",
+                                .o = "self_attn.o_proj",
+                                .ffn_norm = "post_attention_layernorm",
+                                .gate = "mlp.gate_proj",
+                                .up = "mlp.up_proj",
                                 .down = "mlp.down_proj"};
 
 bool stack_check(StackConfig *c, Error *error) {
@@ -100,7 +105,8 @@ static Linear with_adapter(Stack *s, Linear linear) {
                             "lora_down");
     Tensor *up =
         suffixed(s, (WeightSpec){{{name, rows}}, rank, .optional = true, .adapter = true}, "lora_up");
-    weight->down = down->weight, weight->up = up->weight;
+    weight->down = down->weight;
+    weight->up = up->weight;
     linear.down = down;
     linear.up = nn_remap(g, up, rows, parts * rank, (Remap){diagonal.items, diagonal.count, rank, 1});
     return linear;

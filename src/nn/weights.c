@@ -78,17 +78,14 @@ static void initialise(const Worker *worker, void *context) {
     }
 }
 
-void weights_initialise(Weights *weights, uint64_t seed) {
+static void start(Weights *weights, uint64_t seed, bool only_optional) {
     weights_allocate(weights);
     backend_run(weights->backend, weights->backend->threads, initialise,
-                &(Initialisation){weights, seed, false});
+                &(Initialisation){weights, seed, only_optional});
 }
 
-void weights_initialise_optional(Weights *weights, uint64_t seed) {
-    weights_allocate(weights);
-    backend_run(weights->backend, weights->backend->threads, initialise,
-                &(Initialisation){weights, seed, true});
-}
+void weights_initialise(Weights *weights, uint64_t seed) { start(weights, seed, false); }
+void weights_initialise_optional(Weights *weights, uint64_t seed) { start(weights, seed, true); }
 
 typedef struct {
     const Weights *weights;
@@ -102,21 +99,27 @@ static void pack(const Worker *worker, void *context) {
             worker->kernels->pack(worker->team, job->stale[i], job->weights->list.items[i]->value);
 }
 
+static int64_t missing_bytes(const Weights *weights, const Weight *weight, bool transposed) {
+    const void *copy = transposed ? weight->packed.transposed : weight->packed.plain;
+    return copy ? 0 : round_up(packed_bytes(weights, weight, transposed), 64);
+}
+
 void weights_pack(Weights *weights, bool all) {
     SCOPED_ARENA(scratch);
+    Weight **list = weights->list.items;
+    int64_t bytes = 0;
+    for (int64_t i = 0; i < weights->list.count; i++)
+        bytes += missing_bytes(weights, list[i], false) + missing_bytes(weights, list[i], true);
+    char *block =
+        arena_alloc(weights->arena, bytes, 1); // one for all, so that small weights get huge pages too
     Packed *stale = NEW(&scratch, Packed, weights->list.count);
-    // One block for all, so that small weights get huge pages too.
-    char *block = NULL;
-    for (int64_t pass = 0, used = 0; pass < 2; pass++, used = 0) {
-        for (int64_t i = 0; i < 2 * weights->list.count; i++) {
-            Weight *weight = weights->list.items[i / 2];
-            void **copy = i % 2 ? &weight->packed.transposed : &weight->packed.plain;
-            int64_t bytes = *copy ? 0 : round_up(packed_bytes(weights, weight, i % 2), 64);
-            if (block && bytes) *copy = block + used;
-            if (all || bytes) *(i % 2 ? &stale[i / 2].transposed : &stale[i / 2].plain) = *copy;
-            used += bytes;
-        }
-        if (!block) block = arena_alloc(weights->arena, used, 1);
+    for (int64_t i = 0; i < weights->list.count; i++) {
+        int64_t plain = missing_bytes(weights, list[i], false),
+                transposed = missing_bytes(weights, list[i], true);
+        if (plain) list[i]->packed.plain = stale[i].plain = block;
+        if (transposed) list[i]->packed.transposed = stale[i].transposed = block + plain;
+        if (all) stale[i] = list[i]->packed;
+        block += plain + transposed;
     }
     backend_run(weights->backend, 1, pack, &(Packing){weights, stale});
 }

@@ -39,11 +39,11 @@ static Tensor *input(Stack *s) {
     return nn_lookup(g, nn_weight(g, spec), BY_TABLE_ROW);
 }
 
-const Encoding ENCODING_ABACUS = {"abacus",
-                                  "a table of digits' places in their numbers",
-                                  "357 D",
-                                  "shift-invariant",
-                                  TEXT,
-                                  "it counts digits",
+const Encoding ENCODING_ABACUS = {.name = "abacus",
+                                  .summary = "a table of digits' places in their numbers",
+                                  .parameters = "357 D",
+                                  .guarantee = "shift-invariant",
+                                  .axes = TEXT,
+                                  .other_axes = "it counts digits",
                                   .hooks.input = input,
                                   .relative = always_relative};

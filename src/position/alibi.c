@@ -24,11 +24,11 @@ static Tensor *bias(Stack *s, BiasKind *kind) {
     return s->kept = nn_input(s->graph, table->heads, table->offsets, fill, table);
 }
 
-const Encoding ENCODING_ALIBI = {"alibi",
-                                 "a linear penalty on distance",
-                                 "0",
-                                 "shift-invariant",
-                                 TEXT,
-                                 CAUSAL_ONLY,
+const Encoding ENCODING_ALIBI = {.name = "alibi",
+                                 .summary = "a linear penalty on distance",
+                                 .parameters = "0",
+                                 .guarantee = "shift-invariant",
+                                 .axes = TEXT,
+                                 .other_axes = CAUSAL_ONLY,
                                  .hooks.bias = bias,
                                  .relative = always_relative};

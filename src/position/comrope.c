@@ -21,11 +21,11 @@ static Rotation rotation(Stack *s) {
     return rotation_of(nn_rotations(s->graph, generators, blocks, NULL), blocks);
 }
 
-const Encoding ENCODING_COMROPE = {"comrope",
-                                   "liere, with generators that commute",
-                                   "L (H d (b-1)/2 + M d/b)",
-                                   "shift-invariant",
-                                   ANY_AXES,
+const Encoding ENCODING_COMROPE = {.name = "comrope",
+                                   .summary = "liere, with generators that commute",
+                                   .parameters = "L (H d (b-1)/2 + M d/b)",
+                                   .guarantee = "shift-invariant",
+                                   .axes = ANY_AXES,
                                    .hooks.rotation = rotation,
                                    .relative = always_relative,
                                    .least_width = block_size,

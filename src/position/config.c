@@ -28,7 +28,7 @@ static bool read_rope(PositionConfig *c, Arena *arena, const json_t *json, Error
         {"rope_theta", FIELD_REAL, &c->base, 1.0001, .high = 1e15},
         {"partial_rotary_factor", FIELD_REAL, &c->rotary_share, 1e-3, .high = 1},
     };
-    const Field original = {"original_max_position_embeddings", FIELD_INTEGER, &s->original_length, 2,
+    const Field original = {"original_max_position_embeddings", FIELD_INTEGER, &s->original_length, 1,
                             .high = MAX_LENGTH};
     const Field inside[] = {
         {"type", FIELD_CHOICE, &s->kind, .choices = STORED_SCALINGS},

@@ -19,12 +19,12 @@ Ladder axis_ladder(const Positions *p, int axis, int64_t length) {
     double n0 = (double)grid->trained[axis], n = fmax(2, n0);
     double spacing =
         coordinate(p->config.coordinates, 1, n, n0) - coordinate(p->config.coordinates, 0, n, n0);
-    return (Ladder){p->config.base,
-                    p->width,
-                    p->width / 2 / grid->axes,
-                    spacing,
-                    grid->trained[axis],
-                    on_text(p) ? length : grid->side[axis]};
+    return (Ladder){.base = p->config.base,
+                    .width = p->width,
+                    .count = p->width / 2 / grid->axes,
+                    .spacing = spacing,
+                    .trained = grid->trained[axis],
+                    .length = on_text(p) ? length : grid->side[axis]};
 }
 
 double linear_squeeze(const Positions *p, Ladder ladder) {

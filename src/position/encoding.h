@@ -6,7 +6,7 @@
 #include <math.h>
 
 static inline bool on_text(const Positions *p) { return p->grid.axes == 1; }
-static inline bool always_relative(const Positions *p, int axis) { return (void)p, (void)axis, true; }
+static inline bool always_relative(UNUSED const Positions *p, UNUSED int axis) { return true; }
 static inline int64_t pair_for_each_axis(const Positions *p) { return 2 * (int64_t)p->grid.axes; }
 static inline int64_t places_or(const Positions *p, int64_t fallback) {
     return p->config.places ? p->config.places : fallback;

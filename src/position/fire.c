@@ -32,10 +32,10 @@ static Tensor *bias(Stack *s, BiasKind *kind) {
     return all;
 }
 
-const Encoding ENCODING_FIRE = {"fire",
-                                "a learned bias of the relative log distance",
-                                "L (66 + 32 H)",
-                                "none",
-                                TEXT,
-                                CAUSAL_ONLY,
+const Encoding ENCODING_FIRE = {.name = "fire",
+                                .summary = "a learned bias of the relative log distance",
+                                .parameters = "L (66 + 32 H)",
+                                .guarantee = "none",
+                                .axes = TEXT,
+                                .other_axes = CAUSAL_ONLY,
                                 .hooks.bias = bias};

@@ -28,7 +28,10 @@ static Tensor *input(Stack *s) {
     const Positions *p = s->positions;
     const Grid *g = &p->grid;
     int64_t dim = s->config->dim, trained = 1, patches = 1;
-    for (int axis = 0; axis < g->axes; axis++) trained *= g->trained[axis], patches *= g->side[axis];
+    for (int axis = 0; axis < g->axes; axis++) {
+        trained *= g->trained[axis];
+        patches *= g->side[axis];
+    }
     Part part = {s->config->names->places, on_text(p) ? reach(p) : trained};
     Tensor *table = nn_weight(s->graph, (WeightSpec){{part}, dim, .deviation = 0.02f, .optional = true});
     if (on_text(p)) return nn_lookup(s->graph, table, BY_PLACE);
@@ -41,5 +44,10 @@ static Tensor *input(Stack *s) {
         BY_PLACE);
 }
 
-const Encoding ENCODING_LEARNED = {"learned", "a table added to the input", "T D",         "none",
-                                   ANY_AXES,  .hooks.input = input,         .reach = reach};
+const Encoding ENCODING_LEARNED = {.name = "learned",
+                                   .summary = "a table added to the input",
+                                   .parameters = "T D",
+                                   .guarantee = "none",
+                                   .axes = ANY_AXES,
+                                   .hooks.input = input,
+                                   .reach = reach};

@@ -38,13 +38,13 @@ static Rotation rotation(Stack *s) {
                        blocks);
 }
 
-static bool commutes(const Positions *p, int axis) { return (void)axis, on_text(p) || block_size(p) == 2; }
+static bool commutes(const Positions *p, UNUSED int axis) { return on_text(p) || block_size(p) == 2; }
 
-const Encoding ENCODING_LIERE = {"liere",
-                                 "blocks turned by learned generators",
-                                 "L H M d (b-1)/2",
-                                 "shift-invariant only on text or with b = 2",
-                                 ANY_AXES,
+const Encoding ENCODING_LIERE = {.name = "liere",
+                                 .summary = "blocks turned by learned generators",
+                                 .parameters = "L H M d (b-1)/2",
+                                 .guarantee = "shift-invariant only on text or with b = 2",
+                                 .axes = ANY_AXES,
                                  .hooks.rotation = rotation,
                                  .relative = commutes,
                                  .least_width = block_size,

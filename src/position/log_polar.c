@@ -28,14 +28,14 @@ static Rotation rotation(Stack *s) {
                         : rotation_of(nn_input(s->graph, 0, blocks.width, fill_phasors, p), blocks);
 }
 
-static bool along_z(const Positions *p, int axis) { return (void)p, axis == 2; }
+static bool along_z(UNUSED const Positions *p, int axis) { return axis == 2; }
 
-const Encoding ENCODING_LOG_POLAR = {"log-polar",
-                                     "rotary pairs over log radius and angle",
-                                     "0",
-                                     "scores ignore turning the places about the centre",
-                                     PLANE | VOLUME,
-                                     "an angle needs two axes",
+const Encoding ENCODING_LOG_POLAR = {.name = "log-polar",
+                                     .summary = "rotary pairs over log radius and angle",
+                                     .parameters = "0",
+                                     .guarantee = "scores ignore turning the places about the centre",
+                                     .axes = PLANE | VOLUME,
+                                     .other_axes = "an angle needs two axes",
                                      .hooks.rotation = rotation,
                                      .relative = along_z,
                                      .least_width = pair_for_each_axis};

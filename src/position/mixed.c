@@ -12,10 +12,10 @@ Rotation mixed_rotation(Stack *s) {
     return rotation_of(nn_rotations(s->graph, frequencies, blocks, NULL), blocks);
 }
 
-const Encoding ENCODING_MIXED = {"mixed",
-                                 "rotary pairs along learned directions",
-                                 "L H M d/2",
-                                 "shift-invariant",
-                                 ANY_AXES,
+const Encoding ENCODING_MIXED = {.name = "mixed",
+                                 .summary = "rotary pairs along learned directions",
+                                 .parameters = "L H M d/2",
+                                 .guarantee = "shift-invariant",
+                                 .axes = ANY_AXES,
                                  .hooks.rotation = mixed_rotation,
                                  .relative = always_relative};

@@ -8,8 +8,14 @@
 // NOLINTNEXTLINE(bugprone-macro-parentheses): `part` is declared here
 #define EACH_CHOSEN(part, p) for (const Encoding *const *part = (p)->parts; *(part); (part)++)
 
-const Encoding ENCODING_NONE = {
-    "none", "no encoding", "0", "sees no positions", ANY_AXES, .relative = always_relative};
+enum { MAX_TAPE_PRODUCTS = 1 << 22 }; // a layer tabulates that many products of its weights
+
+const Encoding ENCODING_NONE = {.name = "none",
+                                .summary = "no encoding",
+                                .parameters = "0",
+                                .guarantee = "sees no positions",
+                                .axes = ANY_AXES,
+                                .relative = always_relative};
 
 static const Encoding *find(const char *name, Error *error) {
     SCOPED_ARENA(scratch);
@@ -31,6 +37,16 @@ static const char *clash(const Encoding *a, const Encoding *b) {
     return a->hooks.bias && b->hooks.bias ? "both add a bias to the scores" : NULL;
 }
 
+static void merge_hooks(Hooks *all, const Hooks *new) {
+    if (new->input) all->input = new->input;
+    if (new->project) all->project = new->project;
+    if (new->rotation) all->rotation = new->rotation;
+    if (new->bias) all->bias = new->bias;
+    if (new->values) all->values = new->values;
+    if (new->after_attention) all->after_attention = new->after_attention;
+    if (new->after_ffn) all->after_ffn = new->after_ffn;
+}
+
 static bool choose(Positions *p, const char *name, Error *error) {
     const Encoding *new = find(name, error);
     if (!new) return false;
@@ -47,9 +63,7 @@ static bool choose(Positions *p, const char *name, Error *error) {
                           "%s needs heads at least %" PRId64 " wide here, not %" PRId64 "; use fewer --heads",
                           name, new->least_width(p), p->width);
     if (!p->config.coordinates) p->config.coordinates = new->coordinates;
-#define MERGE(hook) p->hooks.hook = new->hooks.hook ? new->hooks.hook : p->hooks.hook
-    MERGE(input), MERGE(project), MERGE(rotation), MERGE(bias), MERGE(values), MERGE(after_attention),
-        MERGE(after_ffn);
+    merge_hooks(&p->hooks, &new->hooks);
     return true;
 }
 
@@ -101,6 +115,12 @@ bool positions_open(Positions *p, const PositionConfig *config, Grid grid, const
     if (p->hooks.values && positions_have(p, "xpos"))
         return FAIL_USAGE(error, "tape needs one orthogonal rotation for q and k, and xpos scales them "
                                  "apart; choose another start");
+    int64_t heads = stack->kv_heads, inner = config->tape_inner ? config->tape_inner : 4 * heads;
+    if (p->hooks.values && heads * heads * inner > MAX_TAPE_PRODUCTS)
+        return FAIL_USAGE(error,
+                          "tape's inner width times the square of its key/value heads may be at most %d; "
+                          "lower --kv-heads or --tape-inner",
+                          MAX_TAPE_PRODUCTS);
     if (positions_have(p, "fire") &&
         (positions_have(p, "random-rope") || config->scaling.kind == SCALING_LINEAR))
         return FAIL_USAGE(error, "fire counts tokens, so it cannot follow the moved places of random-rope or "

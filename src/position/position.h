@@ -74,8 +74,9 @@ bool positions_open(Positions *positions, const PositionConfig *config, Grid gri
                     Error *error);
 bool positions_have(const Positions *positions, const char *name);
 bool positions_relative(const Positions *positions, int axis);
-bool positions_depend_on_length(
-    const Positions *positions);                     // so requests of two lengths cannot share a batch
+// If so, requests of two lengths cannot share a batch.
+bool positions_depend_on_length(const Positions *positions);
+
 int64_t positions_reach(const Positions *positions); // the longest text
 bool positions_check_length(const Positions *positions, int64_t length, Error *error);
 

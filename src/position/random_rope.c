@@ -21,11 +21,11 @@ static Rotation rotation(Stack *s) {
     return rope_rotation(s);
 }
 
-const Encoding ENCODING_RANDOM_ROPE = {"random-rope",
-                                       "rope on sorted random coordinates",
-                                       "0",
-                                       "none",
-                                       TEXT,
-                                       "it samples the places of a sequence",
+const Encoding ENCODING_RANDOM_ROPE = {.name = "random-rope",
+                                       .summary = "rope on sorted random coordinates",
+                                       .parameters = "0",
+                                       .guarantee = "none",
+                                       .axes = TEXT,
+                                       .other_axes = "it samples the places of a sequence",
                                        .hooks.rotation = rotation,
                                        .reach = pool};

@@ -53,16 +53,29 @@ static Rotation learned_rotation(Stack *s) {
 }
 
 #define AXIAL(hook)                                                                                          \
-    "shift-invariant", ANY_AXES, .hooks.rotation = (hook), .relative = always_relative,                      \
-                                 .least_width = pair_for_each_axis
+    .guarantee = "shift-invariant", .axes = ANY_AXES, .hooks.rotation = (hook), .relative = always_relative, \
+    .least_width = pair_for_each_axis
 
-const Encoding ENCODING_ROPE = {"rope", "rotary pairs; on a grid, axial", "0", AXIAL(rope_rotation),
+const Encoding ENCODING_ROPE = {.name = "rope",
+                                .summary = "rotary pairs; on a grid, axial",
+                                .parameters = "0",
+                                AXIAL(rope_rotation),
                                 .scalable = true};
-const Encoding ENCODING_YARN = {"yarn", "rope, scaled to the length in use", "0", AXIAL(rope_rotation),
+const Encoding ENCODING_YARN = {.name = "yarn",
+                                .summary = "rope, scaled to the length in use",
+                                .parameters = "0",
+                                AXIAL(rope_rotation),
                                 .scalable = true};
-const Encoding ENCODING_AXIAL = {"axial", "rotary pairs, each along one axis", "0", AXIAL(rope_rotation),
+const Encoding ENCODING_AXIAL = {.name = "axial",
+                                 .summary = "rotary pairs, each along one axis",
+                                 .parameters = "0",
+                                 AXIAL(rope_rotation),
                                  .scalable = true};
-const Encoding ENCODING_AXIAL_LEARNED = {"axial-learned", "axial, with learned frequencies", "L H d/2",
+const Encoding ENCODING_AXIAL_LEARNED = {.name = "axial-learned",
+                                         .summary = "axial, with learned frequencies",
+                                         .parameters = "L H d/2",
                                          AXIAL(learned_rotation)};
-const Encoding ENCODING_UNIFORM = {"uniform", "axial, with one turn across the input", "0",
+const Encoding ENCODING_UNIFORM = {.name = "uniform",
+                                   .summary = "axial, with one turn across the input",
+                                   .parameters = "0",
                                    AXIAL(uniform_rotation)};

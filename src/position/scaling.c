@@ -33,8 +33,12 @@ static double index_of_turns(const Scaling *s, Ladder l, double turns) {
 static double yarn_share(const Scaling *s, Ladder l, int64_t i) {
     double low = index_of_turns(s, l, given_or(s->beta_fast, 32)),
            high = index_of_turns(s, l, given_or(s->beta_slow, 1));
-    if (!s->untruncated) low = floor(low), high = ceil(high);
-    low = fmax(low, 0), high = fmin(high, (double)l.width - 1);
+    if (!s->untruncated) {
+        low = floor(low);
+        high = ceil(high);
+    }
+    low = fmax(low, 0);
+    high = fmin(high, (double)l.width - 1);
     return clamp_unit(((double)i - low) / (high == low ? 0.001 : high - low));
 }
 

@@ -30,5 +30,9 @@ static Tensor *input(Stack *s) {
     return nn_lookup(s->graph, nn_input(s->graph, 0, table->dim, fill, table), BY_PLACE);
 }
 
-const Encoding ENCODING_SINUSOIDAL = {
-    "sinusoidal", "fixed waves added to the input", "0", "none", ANY_AXES, .hooks.input = input};
+const Encoding ENCODING_SINUSOIDAL = {.name = "sinusoidal",
+                                      .summary = "fixed waves added to the input",
+                                      .parameters = "0",
+                                      .guarantee = "none",
+                                      .axes = ANY_AXES,
+                                      .hooks.input = input};

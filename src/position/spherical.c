@@ -60,10 +60,8 @@ static void fill_frequencies(float *out, const Batch *batch, void *positions) {
 
 static Rotation fixed_rotation(Stack *s) {
     Positions *p = s->positions;
-    return s->layer > 0
-               ? s->rotation
-               : turn_triplets(s, nn_input(s->graph, p->grid.axes, p->width / 3, fill_frequencies, p), 1,
-                               false);
+    if (s->layer > 0) return s->rotation;
+    return turn_triplets(s, nn_input(s->graph, p->grid.axes, p->width / 3, fill_frequencies, p), 1, false);
 }
 
 static Rotation learned_rotation(Stack *s) {
@@ -75,14 +73,18 @@ static Rotation learned_rotation(Stack *s) {
 }
 
 // The outermost turns of q and k meet, and cancel.
-static bool along_x(const Positions *p, int axis) { return (void)p, axis == 0; }
-static int64_t triplet(const Positions *p) { return (void)p, 3; }
+static bool along_x(UNUSED const Positions *p, int axis) { return axis == 0; }
+static int64_t triplet(UNUSED const Positions *p) { return 3; }
 
 #define SPHERICAL(hook)                                                                                      \
-    "shift-invariant along x only", ANY_AXES, .hooks.rotation = (hook), .relative = along_x,                 \
-                                              .least_width = triplet
+    .guarantee = "shift-invariant along x only", .axes = ANY_AXES, .hooks.rotation = (hook),                 \
+    .relative = along_x, .least_width = triplet
 
-const Encoding ENCODING_SPHERICAL = {"spherical", "triplets turned about one axis after another", "0",
+const Encoding ENCODING_SPHERICAL = {.name = "spherical",
+                                     .summary = "triplets turned about one axis after another",
+                                     .parameters = "0",
                                      SPHERICAL(fixed_rotation)};
-const Encoding ENCODING_SPHERICAL_LEARNED = {"spherical-learned", "spherical, with learned frequencies",
-                                             "L H M d/3", SPHERICAL(learned_rotation)};
+const Encoding ENCODING_SPHERICAL_LEARNED = {.name = "spherical-learned",
+                                             .summary = "spherical, with learned frequencies",
+                                             .parameters = "L H M d/3",
+                                             SPHERICAL(learned_rotation)};

@@ -18,10 +18,10 @@ static void change_basis(Stack *s, Linear *qkv) {
     if (qkv->bias) qkv->bias = nn_turn_heads(s->graph, qkv->bias, turns, s->config->heads);
 }
 
-const Encoding ENCODING_STRING = {"string",
-                                  "mixed, in a learned basis",
-                                  "L H (M d/2 + d (d-1)/2)",
-                                  "shift-invariant",
-                                  ANY_AXES,
+const Encoding ENCODING_STRING = {.name = "string",
+                                  .summary = "mixed, in a learned basis",
+                                  .parameters = "L H (M d/2 + d (d-1)/2)",
+                                  .guarantee = "shift-invariant",
+                                  .axes = ANY_AXES,
                                   .hooks = {.project = change_basis, .rotation = mixed_rotation},
                                   .relative = always_relative};

@@ -20,11 +20,11 @@ static Tensor *bias(Stack *s, BiasKind *kind) {
                       heads, FARTHEST, terms);
 }
 
-const Encoding ENCODING_T5 = {"t5",
-                              "a learned bias for buckets of distance",
-                              "32 L H",
-                              "shift-invariant",
-                              TEXT,
-                              CAUSAL_ONLY,
+const Encoding ENCODING_T5 = {.name = "t5",
+                              .summary = "a learned bias for buckets of distance",
+                              .parameters = "32 L H",
+                              .guarantee = "shift-invariant",
+                              .axes = TEXT,
+                              .other_axes = CAUSAL_ONLY,
                               .hooks.bias = bias,
                               .relative = always_relative};

@@ -91,15 +91,13 @@ static void after_ffn(Stack *s, Tensor *y) {
     if (s->layer == s->config->layers - 2) nn_watch(g, z); // nothing renormalises it
 }
 
-static bool equivariant(const Positions *p, int axis) {
-    return (void)axis, p->config.tape < TAPE_NON_EQUIVARIANT;
-}
+static bool equivariant(const Positions *p, UNUSED int axis) { return p->config.tape < TAPE_NON_EQUIVARIANT; }
 
 const Encoding ENCODING_TAPE = {
-    "tape",
-    "a rotary state that every layer updates",
-    "(L-1) H (1 + 4D + 8H)",
-    "keeps its start's shift invariance",
-    ANY_AXES,
+    .name = "tape",
+    .summary = "a rotary state that every layer updates",
+    .parameters = "(L-1) H (1 + 4D + 8H)",
+    .guarantee = "keeps its start's shift invariance",
+    .axes = ANY_AXES,
     .hooks = {.values = values, .after_attention = after_attention, .after_ffn = after_ffn},
     .relative = equivariant};

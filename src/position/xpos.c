@@ -24,14 +24,14 @@ static Rotation rotation(Stack *s) {
     return r;
 }
 
-static int64_t reach(const Positions *p) { return (void)p, 1 << 17; } // the scales reach 3e17
+static int64_t reach(UNUSED const Positions *p) { return 1 << 17; } // the scales reach 3e17
 
-const Encoding ENCODING_XPOS = {"xpos",
-                                "rope that fades with distance",
-                                "0",
-                                "shift-invariant",
-                                TEXT,
-                                "it would grow towards later places, so it needs a causal mask",
+const Encoding ENCODING_XPOS = {.name = "xpos",
+                                .summary = "rope that fades with distance",
+                                .parameters = "0",
+                                .guarantee = "shift-invariant",
+                                .axes = TEXT,
+                                .other_axes = "it would grow towards later places, so it needs a causal mask",
                                 .hooks.rotation = rotation,
                                 .relative = always_relative,
                                 .reach = reach};

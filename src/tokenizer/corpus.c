@@ -69,13 +69,19 @@ static bool encode_text(Corpus *corpus, Arena *arena, const CorpusSource *source
     if (!stream_tokens(&totals, &stream, error)) return false;
     corpus->count = totals.tokens;
     int64_t first = store->memory_size / width;
-    PUSH(arena, corpus->pieces, (CorpusPiece){store->memory, 0, first, width, "the text"});
+    PUSH(arena, corpus->pieces,
+         (CorpusPiece){
+             .tokens = store->memory, .start = 0, .count = first, .width = width, .path = "the text"});
     if (!store->file) return true;
     void *mapped = mmap(NULL, store->file_size, PROT_READ, MAP_PRIVATE, fileno(store->file), 0);
     if (mapped == MAP_FAILED) return spill_failed(store, error);
     store->mapped = mapped;
     PUSH(arena, corpus->pieces,
-         (CorpusPiece){mapped, first, corpus->count - first, width, "the rest of the text"});
+         (CorpusPiece){.tokens = mapped,
+                       .start = first,
+                       .count = corpus->count - first,
+                       .width = width,
+                       .path = "the rest of the text"});
     return true;
 }
 
@@ -83,7 +89,10 @@ static const CorpusPiece *piece_at(const Corpus *corpus, int64_t index) {
     int64_t low = 0, high = corpus->pieces.count;
     while (high - low > 1) {
         int64_t middle = (low + high) / 2;
-        *(corpus->pieces.items[middle].start <= index ? &low : &high) = middle;
+        if (corpus->pieces.items[middle].start <= index)
+            low = middle;
+        else
+            high = middle;
     }
     return &corpus->pieces.items[low];
 }

@@ -76,7 +76,8 @@ static bool map_shard(Corpus *corpus, Arena *arena, const char *path, bool raw_t
     int32_t header[3] = {0};
     memcpy(header, file.data, min64(file.size, sizeof header));
     int width = header[0] == FORMS[4].magic ? 4 : 2;
-    CorpusPiece piece = {file.data, corpus->count, file.size / 2, width, path};
+    CorpusPiece piece = {
+        .tokens = file.data, .start = corpus->count, .count = file.size / 2, .width = width, .path = path};
     if (header[0] == FORMS[width].magic) {
         int64_t expected = HEADER_BYTES + (int64_t)header[2] * width;
         if (header[1] != FORMS[width].version)

@@ -48,6 +48,12 @@ static void log_step(const Loop *loop, double seconds, double core_seconds) {
     run_log(loop->run, line);
 }
 
+static bool validation_is_due(const Loop *loop) {
+    const Trainer *t = loop->trainer;
+    return loop->validation && loop->validate_every && t->step % loop->validate_every == 0 &&
+           t->step < t->recipe.steps;
+}
+
 bool train(Loop *loop, Error *error) {
     Trainer *t = loop->trainer;
     Session validation = {0};
@@ -57,8 +63,9 @@ bool train(Loop *loop, Error *error) {
         double start = seconds_now(), core_start = core_seconds_now();
         if (!trainer_gradients(t, error)) return false;
         // Weights are saved only here, once they have given a finite loss.
-        bool stopping = *loop->stop, due = loop->save_every ? t->step && t->step % loop->save_every == 0
-                                                            : start - saved_at > SAVE_SECONDS;
+        bool stopping = *loop->stop;
+        bool due =
+            loop->save_every ? t->step && t->step % loop->save_every == 0 : start - saved_at > SAVE_SECONDS;
         if (stopping || due) {
             double before = seconds_now(), core_before = core_seconds_now();
             if (!run_save(loop->run, t, error)) return false;
@@ -73,15 +80,18 @@ bool train(Loop *loop, Error *error) {
         loop->tokens += t->session.batch->rows;
         log_step(loop, seconds, core_seconds_now() - core_start);
         const json_t *result = NULL;
-        if (loop->validation && loop->validate_every && t->step % loop->validate_every == 0 &&
-            t->step < t->recipe.steps &&
-            !(result = validate(loop, validation, max64(1, loop->validate_every * t->recipe.batch_size / 16),
-                                error)))
-            return false;
+        if (validation_is_due(loop)) {
+            int64_t examples = max64(1, loop->validate_every * t->recipe.batch_size / 16);
+            if (!(result = validate(loop, validation, examples, error))) return false;
+        }
         loop->report(loop->context, t, result);
     }
-    if (loop->validation)
+    // The last weights too must give a finite loss.
+    if (loop->validation) {
         loop->final = validate(loop, validation, final_validation_examples(t, loop->validation), error);
-    return (loop->validation ? loop->final != NULL : trainer_gradients(t, error)) &&
-           run_save(loop->run, t, error);
+        if (!loop->final) return false;
+    } else if (!trainer_gradients(t, error)) {
+        return false;
+    }
+    return run_save(loop->run, t, error);
 }

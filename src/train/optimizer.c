@@ -39,10 +39,8 @@ double optimizer_bytes(const Optimizer *o) {
     double bytes = (double)o->lanes * (double)lane_bytes(o);
     for (int64_t i = 0; i < o->weights->list.count; i++) {
         const Weight *weight = o->weights->list.items[i];
-        bytes += (weight->spec.frozen    ? 0
-                  : uses_muon(o, weight) ? 4
-                                         : 8) *
-                 (double)weight->value.rows * (double)weight->value.cols;
+        if (!weight->spec.frozen)
+            bytes += (uses_muon(o, weight) ? 4 : 8) * (double)weight->value.rows * (double)weight->value.cols;
     }
     return bytes;
 }
@@ -62,8 +60,11 @@ static Update update_of(const Job *job, const Weight *weight) {
     const Optimizer *o = job->optimizer;
     const OptimizerConfig *c = &o->config;
     double rate = job->step->rate, number = (double)job->step->number;
-    Adam adam = {(float)c->beta1, (float)c->beta2, 1e-8f, (float)(1 / (1 - pow(c->beta1, number))),
-                 (float)(1 / (1 - pow(c->beta2, number)))};
+    Adam adam = {.beta1 = (float)c->beta1,
+                 .beta2 = (float)c->beta2,
+                 .epsilon = 1e-8f,
+                 .correction1 = (float)(1 / (1 - pow(c->beta1, number))),
+                 .correction2 = (float)(1 / (1 - pow(c->beta2, number)))};
     return (Update){weight->value,
                     .packed = weight->packed,
                     .keep = weight->spec.role == ROLE_PLAIN ? 1 : (float)(1 - rate * c->weight_decay),
@@ -87,7 +88,8 @@ static void orthogonalise(const Worker *w, Matrix y, double size, Matrix next, M
         w->kernels->matmul(w->team, &(Matmul){next, tall ? y : series, tall ? series : y, .base = y,
                                               .scale = (float)(b / a)});
         Matrix done = next;
-        next = y, y = done;
+        next = y;
+        y = done;
     }
     w->kernels->gather(w->team, next, y, (Index){0},
                        (float)(size * 0.2 * sqrt((double)max64(y.rows, y.cols))));

@@ -17,10 +17,16 @@
 #define OPTIMIZER_FILES "optimizer-[0-9]*.safetensors*"
 
 // In the order of their removal: without the first two, a folder cannot be mistaken for a run or a model.
-static const char *const RUN_FILES[] = {
-    "train.json",      "model.safetensors",        "model.safetensors.index.json",
-    "config.json",     "preprocessor_config.json", "metrics.jsonl",
-    "tokenizer.model", "tokenizer.json",           "tokenizer_config.json"};
+static const char *const RUN_FILES[] = {"train.json",
+                                        "model.safetensors",
+                                        "model.safetensors.index.json",
+                                        "config.json",
+                                        "preprocessor_config.json",
+                                        "metrics.jsonl",
+                                        "tokenizer.model",
+                                        "tokenizer.json",
+                                        "tokenizer_config.json",
+                                        "generation_config.json"};
 
 static bool has(const char *folder, const char *name) {
     SCOPED_ARENA(scratch);
@@ -43,8 +49,6 @@ json_t *run_record(Arena *arena, const char *folder, Error *error) {
 }
 
 bool run_folder_is_free(const char *folder, Error *error) {
-    if (path_exists(folder) && !path_is_folder(folder))
-        return FAIL(error, "%s is a file; give --out a folder", folder);
     if (run_was_started(folder))
         return FAIL(
             error,
@@ -137,10 +141,12 @@ bool run_resume(Run *run, Trainer *trainer, Error *error) {
     Safetensors model = {0}, state = {0};
     int64_t metrics_bytes;
     if (!read_count(&run->saved_step, &model, &scratch, path_join(&scratch, run->folder, "model.safetensors"),
-                    "step", error) ||
-        !read_count(&metrics_bytes, &state, &scratch, optimizer_path(&scratch, run, run->saved_step),
-                    "metrics_bytes", error))
+                    "step", error))
         return false;
+    const char *path = optimizer_path(&scratch, run, run->saved_step);
+    if (!path_exists(path))
+        return FAIL(error, "%s is missing; restore it, or start a new run with --init", path);
+    if (!read_count(&metrics_bytes, &state, &scratch, path, "metrics_bytes", error)) return false;
     trainer->step = run->saved_step;
     return optimizer_load(&trainer->optimizer, &state, error) && open_metrics(run, metrics_bytes, error) &&
            prune(run, error);

@@ -25,7 +25,8 @@ typedef struct {
 } Message;
 
 static void put(Message *m, const void *bytes, size_t size) {
-    memcpy(m->bytes + m->size, bytes, size), m->size += size;
+    memcpy(m->bytes + m->size, bytes, size);
+    m->size += size;
 }
 
 static void put_varint(Message *m, uint64_t value) {
@@ -34,7 +35,9 @@ static void put_varint(Message *m, uint64_t value) {
 }
 
 static void put_nested(Message *m, int field, const void *bytes, size_t size) {
-    put_varint(m, field), put_varint(m, size), put(m, bytes, size);
+    put_varint(m, field);
+    put_varint(m, size);
+    put(m, bytes, size);
 }
 
 // CRC-32C, masked as TFRecords have it.
@@ -53,9 +56,10 @@ static void write_event(FILE *events, int64_t step, int field, const void *bytes
     struct timespec now;
     timespec_get(&now, TIME_UTC);
     Message event = {.size = 0};
-    put_varint(&event, EVENT_WALL_TIME),
-        put(&event, &(double){(double)now.tv_sec + 1e-9 * (double)now.tv_nsec}, 8);
-    put_varint(&event, EVENT_STEP), put_varint(&event, step);
+    put_varint(&event, EVENT_WALL_TIME);
+    put(&event, &(double){(double)now.tv_sec + 1e-9 * (double)now.tv_nsec}, 8);
+    put_varint(&event, EVENT_STEP);
+    put_varint(&event, step);
     put_nested(&event, field, bytes, size);
     write_checked(events, &(uint64_t){event.size}, 8);
     write_checked(events, event.bytes, event.size);
@@ -74,7 +78,8 @@ void events_add(FILE *events, const json_t *line) {
                               held_out ? name + 4 : name);
         Message value = {.size = 0};
         put_nested(&value, VALUE_TAG, tag, length);
-        put_varint(&value, VALUE_SIMPLE), put(&value, &(float){(float)json_real_value(number)}, 4);
+        put_varint(&value, VALUE_SIMPLE);
+        put(&value, &(float){(float)json_real_value(number)}, 4);
         put_nested(&summary, SUMMARY_VALUE, value.bytes, value.size);
     }
     if (count)
@@ -89,7 +94,10 @@ FILE *events_open(Arena *arena, const char *folder, Bytes metrics, Error *error)
     static const char VERSION[] = "brain.Event:2";
     const char *path = path_join(arena, folder, EVENTS_FILE);
     FILE *events = fopen(path, "wb");
-    if (!events) return error_set(error, false, "cannot write %s: %s", path, strerror(errno)), NULL;
+    if (!events) {
+        error_set(error, false, "cannot write %s: %s", path, strerror(errno));
+        return NULL;
+    }
     arena_defer(arena, close_stream, events);
     write_event(events, 0, EVENT_FILE_VERSION, VERSION, sizeof VERSION - 1);
     for (const uint8_t *at = metrics.data, *end; (end = memchr(at, '\n', metrics.data + metrics.size - at));

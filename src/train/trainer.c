@@ -58,8 +58,10 @@ void trainer_update(Trainer *t) {
     const Graph *graph = t->session.graph;
     double start = seconds_now(),
            scale = t->recipe.clip ? fmin(1, t->recipe.clip / (graph->gradient_norm + 1e-6)) : 1;
-    optimizer_step(&t->optimizer,
-                   &(OptimizerStep){graph->gradients, scale, recipe_rate(&t->recipe, t->step), t->step + 1});
+    optimizer_step(&t->optimizer, &(OptimizerStep){.gradients = graph->gradients,
+                                                   .gradient_scale = scale,
+                                                   .rate = recipe_rate(&t->recipe, t->step),
+                                                   .number = t->step + 1});
     t->step++;
     t->update_seconds += seconds_now() - start;
 }
@@ -69,20 +71,23 @@ static int ascending(const void *a, const void *b) {
 }
 
 double trainer_time(Trainer *t, int64_t steps, double seconds, Error *error) {
+    // The first step's page faults would distort the time and a profile.
+    if (!trainer_gradients(t, error)) return 0;
+    trainer_update(t);
+    const Graph *graph = t->session.graph;
+    for (int64_t i = 0; i < graph->nodes.count; i++)
+        graph->nodes.items[i]->seconds[0] = graph->nodes.items[i]->seconds[1] = 0;
+    t->update_seconds = 0;
+
     SCOPED_ARENA(scratch);
     LIST(double) times = {0};
-    for (double total = 0;
-         times.count <= steps || total<seconds; total += times.count> 1 ? times.items[times.count - 1] : 0) {
+    double end = seconds_now() + seconds;
+    do {
         double start = seconds_now();
         if (!trainer_gradients(t, error)) return 0;
         trainer_update(t);
         PUSH(&scratch, times, seconds_now() - start);
-        if (times.count > 1) continue;
-        const Graph *graph = t->session.graph; // the first step's page faults would distort a profile
-        for (int64_t i = 0; i < graph->nodes.count; i++)
-            graph->nodes.items[i]->seconds[0] = graph->nodes.items[i]->seconds[1] = 0;
-        t->update_seconds = 0;
-    }
-    qsort(times.items + 1, times.count - 1, sizeof(double), ascending);
-    return times.items[1 + (times.count - 1) / 2];
+    } while (times.count < steps || seconds_now() < end);
+    qsort(times.items, times.count, sizeof(double), ascending);
+    return times.items[times.count / 2];
 }

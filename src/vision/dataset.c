@@ -89,8 +89,8 @@ Dataset *dataset_open(Arena *arena, const DatasetSource *source, Error *error) {
     *hash = hash_bytes(0, &dataset->shape, sizeof dataset->shape);
     for (int64_t i = 0; i < dataset->classes; i++)
         *hash = random_named(*hash, dataset->class_names.items[i]).state;
-    return hash_split(hash, &dataset->train, error) && hash_split(hash, &dataset->test, error) ? dataset
-                                                                                               : NULL;
+    if (!hash_split(hash, &dataset->train, error) || !hash_split(hash, &dataset->test, error)) return NULL;
+    return dataset;
 }
 
 bool dataset_read(const Dataset *dataset, const Split *split, int64_t index, Image *out, Error *error) {

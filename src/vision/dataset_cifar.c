@@ -70,7 +70,10 @@ bool open_cifar(Dataset *dataset, Arena *arena, Strings entries, const char *onl
         else if (begins(name, "test"))
             PUSH(arena, test, entries.items[i]);
     }
-    if (!train.count) train = test, test.count = 0;
+    if (!train.count) {
+        train = test;
+        test.count = 0;
+    }
     if (!train.count) return true;
     dataset->shape = (ImageShape){SIDE, SIDE, 1, 3};
     if (!read_split(dataset, &dataset->train, arena, train, error) ||

@@ -117,7 +117,11 @@ static ImageShape commonest_shape(ImageShape *shapes, int64_t count) {
     ImageShape best = {.depth = 1, .channels = 1};
     for (int64_t i = 0, run = 0, longest = 0; i < count; i++) {
         run = i && by_size(&shapes[i - 1], &shapes[i]) == 0 ? run + 1 : 1;
-        if (run > longest) longest = run, best.width = shapes[i].width, best.height = shapes[i].height;
+        if (run > longest) {
+            longest = run;
+            best.width = shapes[i].width;
+            best.height = shapes[i].height;
+        }
         if (shapes[i].channels > 1) best.channels = 3;
     }
     return best;

@@ -39,7 +39,7 @@ static void turn_upright(Picture *picture, int orientation) {
         swap(&pixels->x_step, &pixels->y_step);
         swap(&pixels->shape.width, &pixels->shape.height);
         swap(&picture->stored.width, &picture->stored.height);
-        *extent = (Box){0, 0, 0, extent->height, extent->width, extent->depth};
+        *extent = (Box){.width = extent->height, .height = extent->width, .depth = extent->depth};
         orientation -= 4;
     }
     if (orientation == 2 || orientation == 3) {

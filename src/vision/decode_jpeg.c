@@ -88,7 +88,8 @@ static bool read_picture(Picture *picture, Arena *arena, j_decompress_ptr jpeg, 
     jpeg_finish_decompress(jpeg);
     picture->pixels = pixels_packed(shape, SAMPLE_UINT8, rows);
     double reduction = jpeg->scale_denom;
-    picture->pixels.extent = (Box){0, 0, 0, jpeg->image_width / reduction, jpeg->image_height / reduction, 1};
+    picture->pixels.extent =
+        (Box){.width = jpeg->image_width / reduction, .height = jpeg->image_height / reduction, .depth = 1};
     return true;
 }
 

@@ -20,7 +20,7 @@ static void on_error(png_structp png, const char *message) {
     png_longjmp(png, 1);
 }
 
-static void on_warning(png_structp png, const char *message) { (void)png, (void)message; }
+static void on_warning(UNUSED png_structp png, UNUSED const char *message) {}
 
 static void read_bytes(png_structp png, png_bytep out, size_t size) {
     Bytes *unread = png_get_io_ptr(png);

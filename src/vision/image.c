@@ -24,7 +24,13 @@ bool image_shape_check(ImageShape shape, Error *error) {
 
 Pixels pixels_packed(ImageShape shape, SampleType type, const void *data) {
     int64_t row = shape.width * shape.channels;
-    return (Pixels){shape, type, data, shape.channels, row, row * shape.height, .channel_step = 1};
+    return (Pixels){.shape = shape,
+                    .type = type,
+                    .data = data,
+                    .x_step = shape.channels,
+                    .y_step = row,
+                    .z_step = row * shape.height,
+                    .channel_step = 1};
 }
 
 // sum[i * sum_step] += weight * samples[i * step], with integers scaled to 0..1.
@@ -148,18 +154,20 @@ void image_resize(Image *out, const Pixels *source, Box box) {
 
 static Box box_for(const Image *out, const Pixels *source) {
     ImageShape from = source->shape;
-    Box box = source->extent.width > 0 ? source->extent : (Box){0, 0, 0, from.width, from.height, from.depth};
+    Box box = source->extent.width > 0
+                  ? source->extent
+                  : (Box){.width = from.width, .height = from.height, .depth = from.depth};
     if (out->fit == FIT_STRETCH) return box;
     ImageShape to = out->shape;
     double scale = fmin(box.width / to.width, box.height / to.height);
     if (to.depth > 1) scale = fmin(scale, box.depth / to.depth);
     double width = scale * to.width, height = scale * to.height, depth = to.depth > 1 ? scale * to.depth : 1;
-    return (Box){box.x + (box.width - width) / 2,
-                 box.y + (box.height - height) / 2,
-                 (box.depth - depth) / 2,
-                 width,
-                 height,
-                 depth};
+    return (Box){.x = box.x + (box.width - width) / 2,
+                 .y = box.y + (box.height - height) / 2,
+                 .z = (box.depth - depth) / 2,
+                 .width = width,
+                 .height = height,
+                 .depth = depth};
 }
 
 bool image_fit(Image *out, const Pixels *source, Error *error) {

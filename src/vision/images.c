@@ -23,8 +23,12 @@ static void load_images(const Worker *worker, void *context) {
     int64_t values = image_value_count(images->vit->image), count = images->split.count;
     Image image = {images->vit->image, s->scratch + worker->lane * values * (1 + AUGMENT_SCRATCH_IMAGES),
                    images->vit->config.fit};
-    Augmenter augmenter = {images->dataset, &images->split,       0,
-                           count,           images->augmentation, image.values + values};
+    Augmenter augmenter = {.dataset = images->dataset,
+                           .split = &images->split,
+                           .first_partner = 0,
+                           .partners = count,
+                           .augmentation = images->augmentation,
+                           .scratch = image.values + values};
     for (int64_t i = batch->sequences * worker->lane / s->lanes;
          i < batch->sequences * (worker->lane + 1) / s->lanes; i++) {
         int64_t number = job->numbers[i];
@@ -49,7 +53,10 @@ static bool fill(const Source *source, Batch *batch, const int64_t *numbers, int
     for (int64_t i = 0; i < count; i++) vit_add_image(s->images.vit, batch);
     backend_run(s->images.vit->model.weights.backend, s->lanes, load_images, &(Job){s, batch, numbers});
     for (int lane = 0; lane < s->lanes; lane++)
-        if (*s->errors[lane].message) return *error = s->errors[lane], false;
+        if (*s->errors[lane].message) {
+            *error = s->errors[lane];
+            return false;
+        }
     return true;
 }
 
@@ -57,17 +64,21 @@ Source *images_source(Arena *arena, const Images *images) {
     ImageSource *s = NEW(arena, ImageSource, 1);
     int lanes = images->vit->model.weights.backend->threads;
     *s = (ImageSource){
-        {vit_capacity(images->vit), images->split.count, .fill = fill},
-        *images,
-        lanes,
-        NEW(arena, float, image_value_count(images->vit->image) * (1 + AUGMENT_SCRATCH_IMAGES) * lanes),
-        NEW(arena, Error, lanes)};
+        .source = {vit_capacity(images->vit), images->split.count, .fill = fill},
+        .images = *images,
+        .lanes = lanes,
+        .scratch =
+            NEW(arena, float, image_value_count(images->vit->image) * (1 + AUGMENT_SCRATCH_IMAGES) * lanes),
+        .errors = NEW(arena, Error, lanes)};
     return &s->source;
 }
 
 Split split_part(Arena *arena, const Split *split, int64_t first, int64_t count) {
-    Split part = {count, NEW(arena, int32_t, count), split->paths ? NEW(arena, const char *, count) : NULL,
-                  split->items ? NEW(arena, const uint8_t *, count) : NULL, split->format};
+    Split part = {.count = count,
+                  .labels = NEW(arena, int32_t, count),
+                  .paths = split->paths ? NEW(arena, const char *, count) : NULL,
+                  .items = split->items ? NEW(arena, const uint8_t *, count) : NULL,
+                  .format = split->format};
     for (int64_t i = 0; i < count; i++) {
         int64_t index = random_permuted(random_named(0, "split"), first + i, split->count);
         part.labels[i] = split->labels[index];

@@ -137,11 +137,15 @@ bool array_pixels(Pixels *pixels, const Array *array, bool batch, const char *la
                     : rank == 3 ? "pass --npy-layout nhwc, nchw or ndhw"
                                 : "pass --npy-layout ndhwc or ncdhw");
     *pixels = (Pixels){.shape = {1, 1, 1, 1}, .type = __builtin_ctzll(array->item_size), .data = array->data};
-    for (int64_t i = 0; i < rank; i++) {
-        if (layout[i] == 'w') pixels->shape.width = sizes[i], pixels->x_step = steps[i];
-        if (layout[i] == 'h') pixels->shape.height = sizes[i], pixels->y_step = steps[i];
-        if (layout[i] == 'd') pixels->shape.depth = sizes[i], pixels->z_step = steps[i];
-        if (layout[i] == 'c') pixels->shape.channels = sizes[i], pixels->channel_step = steps[i];
-    }
+    static const char AXES[] = "whdc";
+    int64_t *size_of[] = {&pixels->shape.width, &pixels->shape.height, &pixels->shape.depth,
+                          &pixels->shape.channels};
+    int64_t *step_of[] = {&pixels->x_step, &pixels->y_step, &pixels->z_step, &pixels->channel_step};
+    for (int64_t i = 0; i < rank; i++)
+        for (int axis = 0; axis < COUNT(size_of); axis++) {
+            if (layout[i] != AXES[axis]) continue;
+            *size_of[axis] = sizes[i];
+            *step_of[axis] = steps[i];
+        }
     return image_shape_check(pixels->shape, error);
 }

@@ -8,11 +8,12 @@
 #include <string.h>
 
 #define VIT_NAMES                                                                                            \
-    "vit.encoder.layer", "vit.embeddings.patch_positions", "layernorm_before", "attention.attention.query",  \
-        "attention.attention.key", "attention.attention.value", "attention.output.dense", "layernorm_after"
-const BlockNames VIT_BLOCK = {VIT_NAMES, NULL, "intermediate.dense", .down = "output.dense"};
-const BlockNames GATED_VIT_BLOCK = {VIT_NAMES, "intermediate.gate", "intermediate.dense",
-                                    .down = "output.dense"};
+    .layers = "vit.encoder.layer", .places = "vit.embeddings.patch_positions",                               \
+    .attention_norm = "layernorm_before", .q = "attention.attention.query", .k = "attention.attention.key",  \
+    .v = "attention.attention.value", .o = "attention.output.dense", .ffn_norm = "layernorm_after",          \
+    .up = "intermediate.dense", .down = "output.dense"
+const BlockNames VIT_BLOCK = {VIT_NAMES};
+const BlockNames GATED_VIT_BLOCK = {VIT_NAMES, .gate = "intermediate.gate"};
 
 void vit_choose_block(StackConfig *stack, bool gated) {
     stack->names = gated ? &GATED_VIT_BLOCK : &VIT_BLOCK;
@@ -76,21 +77,37 @@ static void build(const Model *model, Graph *graph) {
     nn_loss(graph, stack_linear(&stack, x, head, true), c->label_smoothing);
 }
 
-static bool count_patches(int64_t sides[MAX_AXES], ImageShape image, int64_t patch, Error *error) {
+bool patches_check(ImageShape image, int64_t patch, Error *error) {
     SCOPED_ARENA(scratch);
+    if (!image_shape_check(image, error)) return false;
     ImageShape below = image, above = image;
     int64_t *low[] = {&below.width, &below.height, &below.depth},
             *high[] = {&above.width, &above.height, &above.depth};
+    int64_t pixels = 1; // of a patch
     for (int axis = 0; axis < axes_of(image); axis++) {
-        sides[axis] = *low[axis] / patch;
-        *low[axis] = max64(1, sides[axis]) * patch;
+        *low[axis] = max64(1, *low[axis] / patch) * patch;
         *high[axis] = round_up(*high[axis], patch);
+        pixels *= patch;
     }
-    return image_shape_equal(above, image) ||
+    const char *size = image_size_text(&scratch, image), *nearest = image_size_text(&scratch, above);
+    if (image_shape_equal(below, above))
+        nearest = arena_format(&scratch, "size that works is %s", nearest);
+    else
+        nearest = arena_format(&scratch, "sizes that work are %s and %s", image_size_text(&scratch, below),
+                               nearest);
+    if (!image_shape_equal(above, image))
+        return FAIL(error, "patches of %" PRId64 " do not divide the size %s; the nearest %s", patch, size,
+                    nearest);
+    return max64(pixels * image.channels, image_pixel_count(image) / pixels) < MAX_PATCH_VALUES ||
            FAIL(error,
-                "patches of %" PRId64 " do not divide the size %s; the nearest sizes that work are %s and %s",
-                patch, image_size_text(&scratch, image), image_size_text(&scratch, below),
-                image_size_text(&scratch, above));
+                "a patch must hold under %d values, and an image as few patches; change --patch or the size",
+                MAX_PATCH_VALUES);
+}
+
+static void count_patches(int64_t sides[MAX_AXES], ImageShape image, int64_t patch) {
+    sides[0] = image.width / patch;
+    sides[1] = image.height / patch;
+    sides[2] = image.depth > 1 ? image.depth / patch : 0;
 }
 
 bool vit_resize(Vit *vit, ImageShape image, Error *error) {
@@ -98,24 +115,20 @@ bool vit_resize(Vit *vit, ImageShape image, Error *error) {
     if (axes_of(image) != vit->positions.grid.axes)
         return FAIL(error, "this model takes %s",
                     vit->positions.grid.axes == 3 ? "volumes, not pictures" : "pictures, not volumes");
-    if (!image_shape_check(image, error) ||
-        !count_patches(vit->positions.grid.side, image, vit->config.patch, error))
-        return false;
-    Capacity shape = vit_capacity(vit);
-    return (shape.features <= MAX_PATCH_VALUES && shape.length <= MAX_PATCH_VALUES) ||
-           FAIL(error, "a patch may hold %d values, and an image as many patches; change --patch or the size",
-                MAX_PATCH_VALUES);
+    count_patches(vit->positions.grid.side, image, vit->config.patch);
+    return patches_check(image, vit->config.patch, error);
 }
 
 Vit *vit_new(Arena *arena, Backend *backend, const VitConfig *config, Error *error) {
     Vit *vit = NEW(arena, Vit, 1);
     VitConfig *c = memcpy(&vit->config, config, sizeof *c);
     Grid grid = {axes_of(c->image), .class_token = c->pooling == POOL_CLASS_TOKEN};
-    return stack_check(&c->stack, error) && count_patches(grid.trained, c->image, c->patch, error) &&
-                   positions_open(&vit->positions, &c->position, grid, &c->stack, error) &&
-                   vit_resize(vit, c->image, error) && model_open(&vit->model, arena, backend, build, error)
-               ? vit
-               : NULL;
+    count_patches(grid.trained, c->image, c->patch);
+    if (!stack_check(&c->stack, error) || !patches_check(c->image, c->patch, error) ||
+        !positions_open(&vit->positions, &c->position, grid, &c->stack, error) ||
+        !vit_resize(vit, c->image, error))
+        return NULL;
+    return model_open(&vit->model, arena, backend, build, error) ? vit : NULL;
 }
 
 void vit_add_image(const Vit *vit, Batch *batch) {

@@ -41,7 +41,9 @@ void vit_choose_block(StackConfig *stack, bool gated);
 Vit *vit_new(Arena *arena, Backend *backend, const VitConfig *config, Error *error);
 
 // Fails, with the nearest sizes that work, unless the patch divides every side.
-bool vit_resize(Vit *vit, ImageShape image, Error *error);
+bool patches_check(ImageShape image, int64_t patch, Error *error);
+
+bool vit_resize(Vit *vit, ImageShape image, Error *error); // fails likewise
 
 Capacity vit_capacity(const Vit *vit);
 

@@ -139,7 +139,7 @@ static bool import_positions(Safetensors *files, Arena *arena, const Vit *source
 }
 
 bool vit_load_weights(Vit *vit, const char *folder, bool adapting, Error *error) {
-    static const char *const UNUSED[] = {"vit.pooler.*", "vit.embeddings.mask_token", NULL};
+    static const char *const IGNORED[] = {"vit.pooler.*", "vit.embeddings.mask_token", NULL};
     SCOPED_ARENA(scratch);
     Safetensors files = {0};
     VitConfig config; // an adapted model may leave its source's encoding behind
@@ -148,7 +148,7 @@ bool vit_load_weights(Vit *vit, const char *folder, bool adapting, Error *error)
         return false;
     const Vit *source = vit_new(&scratch, vit->model.weights.backend, &config, error);
     if (!source || !import_positions(&files, &scratch, source, error) ||
-        !tensors_all_known(&files, &source->model.weights, UNUSED, error))
+        !tensors_all_known(&files, &source->model.weights, IGNORED, error))
         return false;
     if (vit->config.new_classes) {
         json_object_del(files.places, "classifier.weight");

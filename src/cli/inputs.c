@@ -1,0 +1,59 @@
+// Tokenizers, text and images, as the options name them.
+#include "cli/inputs.h"
+
+#include "cli/terminal.h"
+#include "tokenizer/text.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <sys/stat.h>
+
+const Tokenizer *named_tokenizer(const Command *command, Error *error) {
+    const char *name = command->settings->tokenizer;
+    if (!name) {
+        error_set(error, true, "name the tokenizer: bytes, its file, or a run's folder");
+        return NULL;
+    }
+    return strcmp(name, "bytes") == 0 ? tokenizer_bytes(command->arena)
+                                      : tokenizer_load(command->arena, name, error);
+}
+
+const Tokenizer *choose_tokenizer(const Command *command, double held_out, Error *error) {
+    const Settings *s = command->settings;
+    if (s->tokenizer && strcmp(s->tokenizer, "sentencepiece") != 0) {
+        if (!refuse_options(command, "vocab-size", "to a tokenizer that is not trained here", error))
+            return NULL;
+        return named_tokenizer(command, error);
+    }
+    struct stat status;
+    for (int64_t i = 0; i < s->data.count && command->options->command != TOKENIZER_TRAIN; i++)
+        if (stat(s->data.items[i], &status) == 0 && S_ISFIFO(status.st_mode)) {
+            error_set(error, true,
+                      "%s is a pipe, which cannot be read again after training a tokenizer; save it as a "
+                      "file, or give --tokenizer",
+                      s->data.items[i]);
+            return NULL;
+        }
+    // By default a token for every 500 bytes or so, since rarer ones would hardly be seen.
+    int64_t bytes = text_size_on_disk(s->data, error), size = s->vocab_size ? s->vocab_size : 512;
+    if (bytes < 0) return NULL;
+    while (!s->vocab_size && size < 8192 && size * 1000 <= bytes) size *= 2;
+    note("Training a tokenizer of up to %" PRId64 " tokens", size);
+    return tokenizer_train(command->arena, &(TokenizerTraining){s->data, size, .held_out = held_out}, error);
+}
+
+Dataset *open_images(const Command *command, Strings paths, Error *error) {
+    const Settings *s = command->settings;
+    if (paths.count != 1) {
+        error_set(error, true, "give --data one folder or file of labelled images");
+        return NULL;
+    }
+    DatasetSource source = {.path = paths.items[0],
+                            .skip_bad = s->skip_bad_images,
+                            .threads = command->backend->threads,
+                            .layout = s->npy_layout};
+    Dataset *data = dataset_open(command->arena, &source, error);
+    if (data && data->skipped)
+        note("Skipped %" PRId64 " files in %s that do not decode", data->skipped, paths.items[0]);
+    return data;
+}

@@ -1,0 +1,7 @@
+// --profile
+#pragma once
+
+#include "train/trainer.h"
+
+// The milliseconds of each kind of operation, averaged over the steps.
+void print_profile(const Trainer *trainer, int64_t steps);
