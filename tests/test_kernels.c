@@ -63,11 +63,11 @@ static Matrix new_matrix(Trial *t, int64_t rows, int64_t cols, Type type, int fl
     int64_t stride = cols + (flags & DENSE ? 0 : PICK(t, 0, 1, 22));
     Matrix all = {.rows = 1, .cols = rows * stride + GUARD + GUARD + below(t, 3), .type = type};
     uint16_t *halves = all.data = arena_alloc(&t->arena, bytes_of(all), 1);
-    for (EACH(i, bytes_of(all) / 2)) halves[i] = GUARD_BITS;
+    for (EACH (i, bytes_of(all) / 2)) halves[i] = GUARD_BITS;
     Matrix view = {matrix_at(all, 0, all.cols - GUARD - rows * stride), rows, cols, stride, type, false};
     if (!(flags & BLANK))
-        for (EACH(r, rows))
-            for (EACH(c, cols)) reference_set(view, r, c, random_normal(&t->random));
+        for (EACH (r, rows))
+            for (EACH (c, cols)) reference_set(view, r, c, random_normal(&t->random));
     PUSH(&t->arena, t->buffers,
          (Buffer){.all = all, .view = view, .written = flags & WRITTEN, .tolerance = t->tolerance});
     return view;
@@ -99,20 +99,20 @@ static Matrix gradient_of(Trial *t, Matrix m, Type type) {
 }
 
 static void rescale(Matrix m, double scale, double shift) {
-    for (EACH(r, m.rows))
-        for (EACH(c, m.cols)) reference_set(m, r, c, scale * reference_get(m, r, c) + shift);
+    for (EACH (r, m.rows))
+        for (EACH (c, m.cols)) reference_set(m, r, c, scale * reference_get(m, r, c) + shift);
 }
 
 static Index any_index(Trial *t, int64_t count, int64_t limit, int64_t origin) {
     int32_t *at = NEW(&t->arena, int32_t, count);
-    for (EACH(i, count)) at[i] = (int32_t)(origin + below(t, limit));
+    for (EACH (i, count)) at[i] = (int32_t)(origin + below(t, limit));
     return (Index){at, origin};
 }
 
 // Room for a weight in any back end's layouts.
 static Packed new_packed(Trial *t, Matrix weight) {
     int64_t transposed = 0, plain = 0;
-    for (EACH(i, backends.count)) {
+    for (EACH (i, backends.count)) {
         transposed = max64(transposed, backends.items[i]->kernels->packed_bytes(weight.cols, weight.rows));
         plain = max64(plain, backends.items[i]->kernels->packed_bytes(weight.rows, weight.cols));
     }
@@ -143,8 +143,8 @@ static void call_matmul(const Worker *w, Trial *t) {
 
 static void draw_elementwise(Trial *t) {
     int64_t rows = any_rows(t), cols = any_cols(t);
-    for (EACH(i, 2)) t->m[i] = input(t, rows, cols, any_type(t));
-    for (EACH(i, 2)) t->m[2 + i] = maybe(t, sum(t, rows, cols, any_type(t)));
+    for (EACH (i, 2)) t->m[i] = input(t, rows, cols, any_type(t));
+    for (EACH (i, 2)) t->m[2 + i] = maybe(t, sum(t, rows, cols, any_type(t)));
     t->m[4] = maybe(t, sum(t, 1, cols, F32));
     t->m[5] = output(t, 1, 1, F32);
     if (coin(t)) t->dropout = (Dropout){0.25f, 77, 5, PICK(t, 0, 3)};
@@ -176,7 +176,7 @@ static void call_gather(const Worker *w, Trial *t) {
 static void draw_remap(Trial *t) {
     int64_t run = PICK(t, 1, 3, 16, 21), pieces = PICK(t, 1, 2, 7), count = PICK(t, 0, 1, 30);
     Term *terms = NEW(&t->arena, Term, count);
-    for (EACH(i, count)) terms[i] = (Term){below(t, 9), below(t, 5), (float)random_normal(&t->random)};
+    for (EACH (i, count)) terms[i] = (Term){below(t, 9), below(t, 5), (float)random_normal(&t->random)};
     t->remap = (Remap){terms, count, run, pieces};
     t->flag = coin(t);
     t->m[0] = maybe(t, sum_with(t, pieces, (t->flag ? 5 : 9) * run, F32, DENSE));
@@ -235,7 +235,7 @@ static void draw_loss(Trial *t) {
 static void call_loss(const Worker *w, Trial *t) {
     w->kernels->cross_entropy(w->team, &t->loss);
     if (w->leader)
-        for (EACH(r, t->m[0].cols)) reference_set(t->m[0], 0, r, t->loss.predicted[r]);
+        for (EACH (r, t->m[0].cols)) reference_set(t->m[0], 0, r, t->loss.predicted[r]);
 }
 
 typedef enum { CAUSAL, DOCUMENTS, WINDOW, CACHE, SOME_ROWS, FULL, BAND, MASK_KINDS } MaskKind;
@@ -248,7 +248,7 @@ static int64_t draw_mask(Trial *t, MaskKind kind, int64_t groups, int64_t length
     int32_t row = 0, key = 0, reach = (int32_t)PICK(t, 0, 5, 70),
             fresh = (int32_t)PICK(t, 1, 3, t->decoding ? 1 : 67);
     start[0] = 9;
-    for (EACH(group, groups)) {
+    for (EACH (group, groups)) {
         int32_t count = group == 2 ? 0 : (int32_t)(length - group * length / 7), document = 0;
         for (int32_t i = 0; i < count; i++, key++) {
             if (kind == DOCUMENTS && below(t, 30) == 0) document = i;
@@ -286,7 +286,7 @@ static void draw_attention_with(Trial *t, BiasKind bias) {
     x->q = input(t, rows, a->heads * dim, any_type(t)),
     x->k = input(t, keys, a->kv_heads * dim, cache_type(t));
     d->q = gradient_of(t, x->q, any_type(t)), d->k = gradient_of(t, x->k, any_type(t));
-    for (EACH(i, width[1] ? 2 : 1)) {
+    for (EACH (i, width[1] ? 2 : 1)) {
         x->values[i] = input(t, keys, a->kv_heads * width[i], cache_type(t));
         x->out[i] = output(t, rows, a->heads * width[i], any_type(t));
         d->values[i] = gradient_of(t, x->values[i], any_type(t));
@@ -302,7 +302,7 @@ static void draw_attention_with(Trial *t, BiasKind bias) {
         if (below(t, 4) == 0)
             rescale(matrix_cols(x->bias, 2 + FIRE_UNITS, FIRE_UNITS), 0, 0); // as training starts
         double *coordinates = NEW(&t->arena, double, 50);
-        for (EACH(i, 50)) coordinates[i] = 1.5 * (double)i;
+        for (EACH (i, 50)) coordinates[i] = 1.5 * (double)i;
         a->coordinates = coordinates, a->position = any_index(t, rows, 50, 3);
     }
     d->bias = gradient_of(t, x->bias, F32);
@@ -336,11 +336,11 @@ static void draw_rotations(Trial *t) {
     int64_t n = b.width / b.size;
     p->generators = input(t, axes, heads * (b.size == 2 ? n : state_width(b)), F32);
     if (b.size > 2)
-        for (EACH(axis, axes))
-            for (EACH(head, heads))
-                for (EACH(i, n))
-                    for (EACH(row, b.size))
-                        for (EACH(col, row + 1)) {
+        for (EACH (axis, axes))
+            for (EACH (head, heads))
+                for (EACH (i, n))
+                    for (EACH (row, b.size))
+                        for (EACH (col, row + 1)) {
                             int64_t at = head * state_width(b) + i;
                             double upper =
                                 reference_get(p->generators, axis, at + n * state_run(b.size, col, row));
@@ -348,7 +348,7 @@ static void draw_rotations(Trial *t) {
                                           row == col ? 0 : -upper);
                         }
     double *coordinates = NEW(&t->arena, double, rows *axes), reach = (double)PICK(t, 1, 6, 5000);
-    for (EACH(i, rows * axes)) coordinates[i] = i < axes ? 0 : reach * (random_uniform(&t->random) - 0.2);
+    for (EACH (i, rows * axes)) coordinates[i] = i < axes ? 0 : reach * (random_uniform(&t->random) - 0.2);
     p->coordinates = coordinates, p->amplitude = coin(t) ? 1 : 1.25f;
     t->tolerance = 4e-7;
     p->out = output(t, rows, heads * state_width(b), F32);
@@ -365,8 +365,8 @@ static void draw_cayley(Trial *t) {
     int64_t n = t->number ? PICK(t, 1, 2, 7, 16, 35) : 130, rows = n * (t->number ? PICK(t, 0, 1, 5) : 1);
     Matrix s = t->m[1] = input(t, rows, n, F32);
     rescale(s, coin(t) ? 0.1 : 10, 0);
-    for (EACH(r, rows))
-        for (EACH(c, r % n + 1))
+    for (EACH (r, rows))
+        for (EACH (c, r % n + 1))
             reference_set(s, r, c, c == r % n ? 0 : -reference_get(s, r - r % n + c, r % n));
     t->m[0] = output(t, rows, n, F32), t->m[2] = gradient_of(t, s, F32), t->m[3] = input(t, rows, n, F32);
 }
@@ -432,7 +432,7 @@ static void draw_momentum(Trial *t) {
     t->m[1] = output(t, rows, cols, any_type(t));
     t->m[2] = new_matrix(t, rows, cols, F32, DENSE | WRITTEN),
     t->m[3] = new_matrix(t, rows, cols, F32, DENSE);
-    for (EACH(i, 2)) t->m[4 + i] = output(t, 1, 1, F32);
+    for (EACH (i, 2)) t->m[4 + i] = output(t, 1, 1, F32);
 }
 
 static void call_momentum(const Worker *w, Trial *t) {
@@ -458,7 +458,7 @@ static void draw_update(Trial *t) {
         u->gradient = new_matrix(t, rows, cols, F32, DENSE).data;
     }
     if (t->operand == BF16) t->tolerance = 0.01; // a weight may round the other way
-    for (EACH(i, 2)) {
+    for (EACH (i, 2)) {
         t->matmul[i] = (Matmul){
             .a = input(t, 3, i ? cols : rows, F32), .b = u->weight, .b_transposed = i, .b_packed = u->packed};
         t->matmul[i].out = output(t, 3, i ? rows : cols, F32);
@@ -467,7 +467,7 @@ static void draw_update(Trial *t) {
 
 static void call_update(const Worker *w, Trial *t) {
     w->kernels->update(w->team, &t->update);
-    for (EACH(i, 2)) w->kernels->matmul(w->team, t->matmul + i);
+    for (EACH (i, 2)) w->kernels->matmul(w->team, t->matmul + i);
 }
 
 typedef struct {
@@ -522,7 +522,7 @@ static void *copy_of(Trial *t, Matrix all) {
 }
 
 static void restore(const Trial *t) {
-    for (EACH(i, t->buffers.count)) {
+    for (EACH (i, t->buffers.count)) {
         const Buffer *b = t->buffers.items + i;
         memcpy(b->all.data, b->initial, bytes_of(b->all));
     }
@@ -530,23 +530,23 @@ static void restore(const Trial *t) {
 
 static void run_reference(const Case *c, Trial *t) {
     Kernels reference = reference_kernels(t->operand);
-    for (EACH(i, t->buffers.count)) t->buffers.items[i].initial = copy_of(t, t->buffers.items[i].all);
+    for (EACH (i, t->buffers.count)) t->buffers.items[i].initial = copy_of(t, t->buffers.items[i].all);
     c->call(&(Worker){.kernels = &reference, .leader = true}, t);
-    for (EACH(i, t->buffers.count)) t->buffers.items[i].expected = copy_of(t, t->buffers.items[i].all);
+    for (EACH (i, t->buffers.count)) t->buffers.items[i].expected = copy_of(t, t->buffers.items[i].all);
     restore(t);
 }
 
 // Outputs must be close to the reference's. Inputs and guards must keep their bits.
 static void check(const Trial *t, const Backend *backend) {
-    for (EACH(which, t->buffers.count)) {
+    for (EACH (which, t->buffers.count)) {
         const Buffer *b = t->buffers.items + which;
         if (memcmp(b->all.data, b->expected, bytes_of(b->all)) == 0) continue;
         Matrix expected = b->all;
         expected.data = b->expected;
         double size = 1;
-        for (EACH(i, expected.cols)) size = fmax(size, fabs(reference_get(expected, 0, i)));
+        for (EACH (i, expected.cols)) size = fmax(size, fabs(reference_get(expected, 0, i)));
         int64_t origin = ((char *)b->view.data - (char *)b->all.data) / type_size(expected.type);
-        for (EACH(i, expected.cols)) {
+        for (EACH (i, expected.cols)) {
             if (memcmp(matrix_at(b->all, 0, i), matrix_at(expected, 0, i), type_size(expected.type)) == 0)
                 continue;
             int64_t row = (i - origin) / max64(b->view.stride, 1), col = i - origin - row * b->view.stride;
@@ -561,11 +561,11 @@ static void check(const Trial *t, const Backend *backend) {
 }
 
 static void run_twice(const Case *c, Trial *t, Backend *backend) {
-    for (EACH(pass, 2)) {
+    for (EACH (pass, 2)) {
         restore(t);
         backend_run(backend, 1, work, &(Job){c->call, t});
         if (pass == 0) check(t, backend);
-        for (EACH(i, t->buffers.count)) {
+        for (EACH (i, t->buffers.count)) {
             Buffer *b = t->buffers.items + i;
             if (!b->first) b->first = copy_of(t, b->all);
             if (pass == 0)
@@ -581,16 +581,16 @@ static void test_case(void **state) {
     const Case *c = *state;
     SCOPED_ARENA(arena);
     Trial *trials = NEW(&arena, Trial, 2 * c->trials);
-    for (EACH(i, 2 * c->trials)) {
+    for (EACH (i, 2 * c->trials)) {
         trials[i] = new_trial(c->name, i / 2, i % 2 ? BF16 : F32);
         c->draw(trials + i);
         run_reference(c, trials + i);
     }
-    for (EACH(b, backends.count))
-        for (EACH(i, 2 * c->trials))
+    for (EACH (b, backends.count))
+        for (EACH (i, 2 * c->trials))
             if (backends.items[b]->kernels->operand == trials[i].operand)
                 run_twice(c, trials + i, backends.items[b]);
-    for (EACH(i, 2 * c->trials)) arena_free(&trials[i].arena);
+    for (EACH (i, 2 * c->trials)) arena_free(&trials[i].arena);
 }
 
 static void test_two_teams_work_side_by_side(void **state) {
@@ -599,15 +599,15 @@ static void test_two_teams_work_side_by_side(void **state) {
     Error error;
     Backend *backend = backend_open(&arena, &(BackendConfig){.device = DEVICE_CPU, .threads = 4}, &error);
     assert_ok(backend);
-    for (EACH(i, COUNT(cases))) {
+    for (EACH (i, COUNT(cases))) {
         Trial t[2];
-        for (EACH(lane, 2)) {
+        for (EACH (lane, 2)) {
             t[lane] = new_trial(cases[i].name, 1 + lane, backend->kernels->operand);
             cases[i].draw(t + lane);
             run_reference(cases + i, t + lane);
         }
         backend_run(backend, 2, work, &(Job){cases[i].call, t});
-        for (EACH(lane, 2)) check(t + lane, backend), arena_free(&t[lane].arena);
+        for (EACH (lane, 2)) check(t + lane, backend), arena_free(&t[lane].arena);
     }
 }
 
@@ -615,26 +615,27 @@ static void test_two_teams_work_side_by_side(void **state) {
 static void test_masked_keys_have_no_effect(void **state) {
     (void)state;
     int64_t compared = 0;
-    for (EACH(i, backends.count))
-        for (EACH(number, FULL)) {
+    for (EACH (i, backends.count))
+        for (EACH (number, FULL)) {
             Trial t = new_trial("masked", number, backends.items[i]->kernels->operand);
             draw_attention_with(&t, (i + number) % 3);
             const Attention *a = &t.attention;
             Matrix out[2], dq[2];
             int64_t key = a->data.k.rows * 2 / 3;
-            for (EACH(pass, 2)) {
+            for (EACH (pass, 2)) {
                 t.attention.data.out[0] = out[pass] = output(&t, a->data.q.rows, a->data.out[0].cols, F32);
                 t.dattention.q = dq[pass] = output(&t, a->data.q.rows, a->data.q.cols, F32);
                 backend_run(backends.items[i], 1, work, &(Job){call_attention, &t});
                 rescale(matrix_rows(a->data.k, key, 1), 1e4, 0);
-                for (EACH(set, 2)) rescale(matrix_rows(a->data.values[set], key, 1), 1e20, 0);
+                for (EACH (set, 2)) rescale(matrix_rows(a->data.values[set], key, 1), 1e20, 0);
             }
-            for (EACH(r, a->data.q.rows)) {
+            for (EACH (r, a->data.q.rows)) {
                 int64_t offset = index_at(a->mask.self, r) - key;
                 if (offset >= 0 && offset <= a->mask.before[r]) continue;
-                for (EACH(c, out->cols))
+                for (EACH (c, out->cols))
                     assert_true(reference_get(out[0], r, c) == reference_get(out[1], r, c));
-                for (EACH(c, dq->cols)) assert_true(reference_get(dq[0], r, c) == reference_get(dq[1], r, c));
+                for (EACH (c, dq->cols))
+                    assert_true(reference_get(dq[0], r, c) == reference_get(dq[1], r, c));
                 compared++;
             }
             arena_free(&t.arena);
@@ -645,7 +646,7 @@ static void test_masked_keys_have_no_effect(void **state) {
 static void test_a_nan_logit_gives_no_finite_loss(void **state) {
     (void)state;
     enum { CLASSES = 19 };
-    for (EACH(i, backends.count)) {
+    for (EACH (i, backends.count)) {
         Trial t = new_trial("nan", i, backends.items[i]->kernels->operand);
         int32_t target[CLASSES + 1] = {0}, predicted[CLASSES + 1];
         float loss[CLASSES + 1];
@@ -653,10 +654,10 @@ static void test_a_nan_logit_gives_no_finite_loss(void **state) {
                                 .target = target,
                                 .loss = loss,
                                 .predicted = predicted};
-        for (EACH(c, CLASSES))
+        for (EACH (c, CLASSES))
             reference_set(t.loss.logits, c, c, NAN), reference_set(t.loss.logits, CLASSES, c, NAN);
         backend_run(backends.items[i], 1, work, &(Job){call_loss, &t});
-        for (EACH(r, CLASSES + 1))
+        for (EACH (r, CLASSES + 1))
             assert_true(!isfinite(loss[r]) && predicted[r] >= 0 && predicted[r] < CLASSES);
         arena_free(&t.arena);
     }
@@ -670,8 +671,8 @@ static void test_dropout_zeroes_its_share(void **state) {
     reference_kernels(F32).add(NULL, out, (Matrix){0}, input(&t, 200, 200, F32),
                                (Dropout){.rate = 0.25f, .key = 1});
     int zeros = 0;
-    for (EACH(r, 200))
-        for (EACH(c, 200)) zeros += reference_get(out, r, c) == 0;
+    for (EACH (r, 200))
+        for (EACH (c, 200)) zeros += reference_get(out, r, c) == 0;
     assert_in_range(zeros, 10000 - 350, 10000 + 350); // four standard deviations
     arena_free(&t.arena);
 }
@@ -686,16 +687,16 @@ static void test_an_unknown_instruction_set_is_refused(void **state) {
 // Every table of kernels that this machine can run, with teams of one, two and three.
 static void open_backends(void) {
     static const char *const isas[] = {"portable", "avx2", "avx512", "avx512-bf16"};
-    for (EACH(extra, 3))
-        for (EACH(isa, COUNT(isas)))
-            for (EACH(operand, 2)) {
+    for (EACH (extra, 3))
+        for (EACH (isa, COUNT(isas)))
+            for (EACH (operand, 2)) {
                 Error error;
                 BackendConfig config = {DEVICE_CPU, operand == F32 ? PRECISION_FP32 : PRECISION_BF16,
                                         1 + extra, isas[isa]};
                 Backend *backend = backend_open(&lasting, &config, &error);
                 require(backend || isa > 0, "%s", error.message);
                 bool fresh = backend;
-                for (EACH(i, backends.count))
+                for (EACH (i, backends.count))
                     fresh = fresh && (backends.items[i]->kernels != backend->kernels ||
                                       backends.items[i]->threads != backend->threads);
                 if (fresh) PUSH(&lasting, backends, backend);
@@ -711,7 +712,7 @@ int main(void) {
         cmocka_unit_test(test_dropout_zeroes_its_share),
         cmocka_unit_test(test_an_unknown_instruction_set_is_refused),
     };
-    for (EACH(i, COUNT(cases)))
+    for (EACH (i, COUNT(cases)))
         tests[OTHERS + i] = (struct CMUnitTest){
             .name = cases[i].name, .test_func = test_case, .initial_state = (void *)(cases + i)};
     open_backends();

@@ -1,17 +1,10 @@
 // phasor eval perplexity
-#include "cli/job.h"
+#include "cli/inputs.h"
 #include "cli/terminal.h"
 #include "eval/perplexity.h"
 
 #include <inttypes.h>
 #include <math.h>
-
-Corpus *open_model_corpus(const Command *command, const Llm *llm, Error *error) {
-    const Settings *s = command->settings;
-    CorpusSource source = {s->data, llm->tokenizer, llm->config.vocab_size, s->raw_tokens,
-                           .threads = command->backend->threads};
-    return corpus_open(command->arena, &source, error);
-}
 
 static json_t *result_json(const Perplexity *p, const Windows *w) {
     double loss = p->tally.loss / (double)p->tally.targets;

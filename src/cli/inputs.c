@@ -42,6 +42,13 @@ const Tokenizer *choose_tokenizer(const Command *command, double held_out, Error
     return tokenizer_train(command->arena, &(TokenizerTraining){s->data, size, .held_out = held_out}, error);
 }
 
+Corpus *open_model_corpus(const Command *command, const Llm *llm, Error *error) {
+    const Settings *s = command->settings;
+    CorpusSource source = {s->data, llm->tokenizer, llm->config.vocab_size, s->raw_tokens,
+                           .threads = command->backend->threads};
+    return corpus_open(command->arena, &source, error);
+}
+
 Dataset *open_images(const Command *command, Strings paths, Error *error) {
     const Settings *s = command->settings;
     if (paths.count != 1) {

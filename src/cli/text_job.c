@@ -10,13 +10,6 @@
 #include <math.h>
 #include <string.h>
 
-static const char *const PRESETS[] = {
-    [PRESET_AUTO] = "",
-    [PRESET_TINY] = "--dim 128 --layers 4 --heads 4 --ffn 384",
-    [PRESET_SMALL] = "--dim 384 --layers 6 --heads 6 --ffn 1024 --vocab-size 4096",
-    [PRESET_PAPER] = "--dim 768 --layers 12 --heads 12 --ffn 3072 --vocab-size 32000 --seq-len 1024",
-};
-
 static bool create(Setup *setup, const Job *job, Arena *arena, Error *error) {
     const TextJob *t = (const TextJob *)job;
     Settings *s = job->command->settings;
@@ -115,6 +108,7 @@ static bool open_text(TextJob *t, Error *error) {
     if (s->val_data.count) {
         source.paths = s->val_data;
         if (!(held_out.corpus = corpus_open(command->arena, &source, error))) return false;
+        t->job.data_hash = hash_bytes(t->job.data_hash, &held_out.corpus->hash, sizeof(uint64_t));
         held_out.start = 0;
         held_out.end = held_out.corpus->count;
         if (held_out.end < 2) return FAIL(error, "--val-data has only one token, so nothing to predict");
@@ -144,7 +138,6 @@ Job *text_job(Job base, bool synthetic, Error *error) {
     if (base.weights_from && !llm_folder_open(&t->folder, command->arena, base.weights_from, error))
         return NULL;
     t->tokenizer = t->folder.tokenizer;
-    options_preset(command->options, PRESETS[command->settings->preset]);
     Task task = command->settings->task;
     bool opened = synthetic               ? open_noise(t)
                   : task == TASK_ADDITION ? open_addition(t, error)
