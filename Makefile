@@ -1,5 +1,5 @@
 # make          builds build/phasor
-# make demo     compares RoPE, YaRN and TAPE, and writes a report
+# make demo     compares RoPE, YaRN and TAPE in a small study
 # make test     builds and runs the tests; SANITIZE=1 runs them under ASan and UBSan
 # make lint     checks format and runs the static analysers
 # The last three first install any Debian or Ubuntu package that is missing.
@@ -8,7 +8,7 @@ BUILD ?= build$(if $(SANITIZE),/sanitize)
 CFLAGS ?= $(if $(SANITIZE),-O1 -g1,-O2 -g)
 CXXFLAGS ?= $(CFLAGS)
 PKG_CONFIG ?= pkg-config
-MAKEFLAGS += -j$(shell nproc) --no-print-directory
+MAKEFLAGS += $(if $(filter 0,$(MAKELEVEL)),-j$(shell nproc)) --no-print-directory
 
 LIBRARIES := jansson libutf8proc sentencepiece libpcre2-8 zlib libpng libjpeg libexif libcurl libcrypto libarchive
 INSTRUMENT := $(if $(SANITIZE),-fsanitize=address -fsanitize=undefined -fno-sanitize-recover=all)

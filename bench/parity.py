@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import transformers as hf  # type: ignore[import-not-found]
-from PIL import Image  # type: ignore[import-not-found]
+import transformers as hf
+from PIL import Image
 
 TOLERANCE = 1e-3
 FP32 = ("--precision", "fp32")
