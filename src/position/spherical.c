@@ -9,7 +9,9 @@
 
 // Combinations of signs are numbers in balanced ternary, a digit an axis. The negative ones are conjugates.
 static int sign_of(int64_t combination, int axis) {
-    return (int)((combination + 13) / (int64_t[]){1, 3, 9}[axis] % 3) - 1;
+    int64_t digits = combination + 13; // 111 in ternary, which makes each digit 0, 1 or 2
+    while (axis--) digits /= 3;
+    return (int)(digits % 3) - 1;
 }
 
 static double complex turn_entry(int axis, int sign, int row, int col) {
