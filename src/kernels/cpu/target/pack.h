@@ -18,12 +18,6 @@ INLINE uvec words_across(const vec rows[DEPTH]) {
     return OPERAND == F32 ? (uvec)rows[0] : pair_rows(rows[0], rows[DEPTH - 1]);
 }
 
-// A block's rows are short runs far apart, which the processor does not foresee.
-INLINE void prefetch_below(Row row, int64_t col, const Matrix *in) {
-    enum { ROWS_AHEAD = 8 };
-    __builtin_prefetch(row.data + (ROWS_AHEAD * in->stride + col) * type_size(in->type));
-}
-
 // out[row][word along the row]. Writes whole vectors, so up to LANES - 1 words past each row.
 static void pack_rows(word *out, int64_t stride, Matrix in) {
     for (int64_t r = 0; r < in.rows; r++) {

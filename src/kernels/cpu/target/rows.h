@@ -193,6 +193,8 @@ static void activate_backward(Team *team, Matrix din, Matrix dout, Matrix in, Ac
     TEAM_ROWS (r, team, dout.rows) {
         Row x = row_of(in, r), dx = row_of(din, r), dy = row_of(dout, r);
         FOR_LANES (c, count, dout.cols) {
+            prefetch_below(x, c, &in);
+            if (gated) prefetch_below(x, dout.cols + c, &in);
             Sloped y = activation(f, load(x, c, count));
             vec g = load(dy, c, count);
             if (gated) {

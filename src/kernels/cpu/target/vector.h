@@ -236,6 +236,12 @@ INLINE void prefetch_row(Matrix m, int64_t row) {
         __builtin_prefetch(data + at, 0, 2);
 }
 
+// The same, spread over a loop: one line of a row that comes a little later.
+INLINE void prefetch_below(Row row, int64_t col, const Matrix *in) {
+    enum { ROWS_AHEAD = 8 };
+    __builtin_prefetch(row.data + (ROWS_AHEAD * in->stride + col) * type_size(in->type));
+}
+
 INLINE float value_at(Row row, int64_t col) { return load(row, col, 1)[0]; }
 
 // Steps `col` through 0..cols-1 a vector at a time, with `count` elements remaining.
