@@ -138,15 +138,18 @@ static void check_gradients(const Subject *s) {
         // constant is the last bit of an fp32 loss, over the first step.
         const double steps[] = {4e-3, 1.2e-2, 1.3e-3, 3.6e-2, 4e-4}, allowed = 3e-3 * size + 5e-5;
         for (int64_t trial = 0; trial < COUNT(steps) && !(off <= allowed); trial++) {
-            double difference = 0;
-            for (int sign = -1; sign <= 1; sign += 2) {
+            double loss[5]; // at -2 to 2 steps
+            for (int k = 0; k < 5; k += k == 1 ? 2 : 1) {
                 for (int64_t i = 0; i < p->count; i++)
-                    p->values[i] = (float)(saved[i] + sign * steps[trial] * direction[i]);
+                    p->values[i] = (float)(saved[i] + (k - 2) * steps[trial] * direction[i]);
                 weights_pack(&s->model->weights, true);
                 graph_run(session.graph, session.batch);
-                difference += sign * mean_loss(session.batch);
+                loss[k] = mean_loss(session.batch);
             }
-            off = fmin(off, fabs(difference / (2 * steps[trial]) - slope));
+            // Five points cancel curvature; three cross fewer kinks of FIRE's ReLU.
+            double narrow = (loss[3] - loss[1]) / (2 * steps[trial]),
+                   wide = (loss[4] - loss[0]) / (4 * steps[trial]);
+            off = fmin(off, fmin(fabs(narrow - slope), fabs((4 * narrow - wide) / 3 - slope)));
         }
         require(off <= allowed, "%s: %s, whose gradient has size %.1e, is off by %.1e", s->label, p->name,
                 size, off);
