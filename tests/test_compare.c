@@ -63,6 +63,14 @@ static double logged(const char *pos, int seed, int step, const char *key) {
     return number_at(json_keep(&arena, json_loads(line, JSON_DISABLE_EOF_CHECK, NULL)), key);
 }
 
+static void a_factor_may_rest_on_the_arms_yarn(void **state) {
+    assert_contains(OK("compare " ADDITION
+                       "--pos yarn,tape+yarn --rope-factor 2 --seeds 1 --steps 2 --problems 2 --out factor")
+                        .err,
+                    "2 runs to train");
+    (void)state;
+}
+
 // At so low a rate the weights stay as they began, so each step's loss is the fingerprint of its batch.
 static void arms_share_batches_and_weights(void **state) {
     Error error;
@@ -347,6 +355,7 @@ static void bad_studies_train_nothing(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(arms_share_batches_and_weights),
+        cmocka_unit_test(a_factor_may_rest_on_the_arms_yarn),
         cmocka_unit_test(only_what_is_new_runs),
         cmocka_unit_test(rates_are_chosen_apart_from_the_test),
         cmocka_unit_test(a_file_spans_domains_and_survives_divergence),

@@ -90,6 +90,7 @@ static Trial rehearse(Study *study, const Domain *d) {
     json_t *options =
         options_merge(arena, d->train, json_keep(arena, json_pack("{si sf}", "steps", 1, "lr", 1e-9)));
     if (!json_member(options, "init")) json_object_set_new(options, "pos", json_string("rope"));
+    json_object_del(options, "rope-factor"); // it may rest on the arms' yarn, which is absent here
     const char *folder = folder_for(study, "checks", d, "rehearsal", options);
     Child *child = study_child(study, path_join(arena, folder, "study/train"),
                                (const char *[]){"train", "--overwrite", "--out", folder, NULL}, options);
