@@ -14,7 +14,11 @@ static void draw_matmul(Trial *t) {
     m->b = m->b_transposed ? input(t, cols, depth, any_type(t)) : input(t, depth, cols, any_type(t));
     m->out = sum(t, rows, cols, any_type(t));
     if (!m->out.accumulate && coin(t)) m->base = input(t, rows, cols, any_type(t));
-    if (coin(t)) m->bias = input(t, 1, cols, F32).data;
+    if (coin(t)) {
+        Matrix bias = input(t, 1, cols, F32), rounded = input(t, 1, cols, m->out.type);
+        for (EACH (c, cols)) reference_set(bias, 0, c, reference_get(rounded, 0, c));
+        m->bias = bias.data;
+    }
     if (coin(t)) m->b_packed = new_packed(t, m->b);
 }
 
@@ -28,7 +32,8 @@ static void draw_elementwise(Trial *t) {
     for (EACH (i, 2)) t->m[i] = input(t, rows, cols, any_type(t));
     for (EACH (i, 2)) t->m[2 + i] = maybe(t, sum(t, rows, cols, any_type(t)));
     t->m[4] = maybe(t, sum(t, 1, cols, F32));
-    t->m[5] = output(t, 1, 1, F32);
+    t->m[5] = new_matrix(t, 1, 1, F32, WRITTEN);
+    rescale(t->m[5], 0, 2.5 * coin(t));
     if (coin(t)) t->dropout = (Dropout){0.25f, 77, 5, PICK(t, 0, 3)};
 }
 
@@ -38,8 +43,7 @@ static void call_elementwise(const Worker *w, Trial *t) {
                     t->dropout);
     w->kernels->multiply(w->team, t->m[3], t->m[0], t->m[1]);
     w->kernels->sum_rows(w->team, t->m[4], t->m[0]);
-    float largest = w->kernels->largest(w->team, t->m[0]);
-    if (w->leader) reference_set(t->m[5], 0, 0, largest);
+    w->kernels->largest(w->team, t->m[5].data, t->m[0]);
 }
 
 static void draw_gather(Trial *t) {
@@ -56,18 +60,20 @@ static void call_gather(const Worker *w, Trial *t) {
 }
 
 static void draw_remap(Trial *t) {
-    int64_t run = PICK(t, 1, 3, 16, 21), pieces = PICK(t, 1, 2, 7), count = PICK(t, 0, 1, 30);
-    Term *terms = NEW(&t->arena, Term, count);
-    for (EACH (i, count)) terms[i] = (Term){below(t, 9), below(t, 5), (float)random_normal(&t->random)};
-    t->remap = (Remap){terms, count, run, pieces};
-    t->flag = coin(t);
-    t->m[0] = maybe(t, sum_with(t, pieces, (t->flag ? 5 : 9) * run, F32, DENSE));
-    t->m[1] = new_matrix(t, pieces * (t->flag ? 9 : 5), run, F32, DENSE);
+    enum { OUT_RUNS = 9, IN_RUNS = 5, ORIGIN = 3 };
+    int64_t run = PICK(t, 1, 3, 16, 21), pieces = PICK(t, 1, 2, 7), most = PICK(t, 0, 1, 6, 70);
+    int32_t *start = NEW(&t->arena, int32_t, OUT_RUNS + 1);
+    start[0] = 2;
+    for (EACH (i, OUT_RUNS)) start[i + 1] = start[i] + (int32_t)below(t, most + 1);
+    Tap *taps = NEW(&t->arena, Tap, start[OUT_RUNS]);
+    for (EACH (i, start[OUT_RUNS]))
+        taps[i] = (Tap){ORIGIN + below(t, IN_RUNS), (float)random_normal(&t->random)};
+    t->remap = (Remap){start, taps, run, pieces, ORIGIN};
+    t->m[0] = maybe(t, sum_with(t, pieces, OUT_RUNS * run, any_type(t), DENSE));
+    t->m[1] = new_matrix(t, pieces * IN_RUNS, run, any_type(t), DENSE);
 }
 
-static void call_remap(const Worker *w, Trial *t) {
-    w->kernels->remap(w->team, t->m[0], t->m[1], &t->remap, t->flag);
-}
+static void call_remap(const Worker *w, Trial *t) { w->kernels->remap(w->team, t->m[0], t->m[1], &t->remap); }
 
 static void draw_norm(Trial *t) {
     int64_t rows = any_rows(t), cols = 2 + any_cols(t);
@@ -140,7 +146,8 @@ static int64_t draw_mask(Trial *t, MaskKind kind, int64_t groups, int64_t length
         }
         start[group + 1] = 9 + row;
     }
-    t->attention.mask = (Mask){before, after, {row < key ? self : NULL, 4}, {start, 9}, groups};
+    t->attention.mask =
+        (Mask){before, after, {row < key ? self : NULL, 4}, {start, 9}, groups, length, length};
     return key;
 }
 
@@ -312,13 +319,13 @@ static void draw_momentum(Trial *t) {
     t->m[1] = output(t, rows, cols, any_type(t));
     t->m[2] = new_matrix(t, rows, cols, F32, DENSE | WRITTEN),
     t->m[3] = new_matrix(t, rows, cols, F32, DENSE);
-    for (EACH (i, 2)) t->m[4 + i] = output(t, 1, 1, F32);
+    t->squares = NEW(&t->arena, double, 1), t->m[4] = output(t, 1, 1, F32);
 }
 
 static void call_momentum(const Worker *w, Trial *t) {
-    double reduced = w->kernels->reduce(w->team, t->m[0]);
-    double moved = w->kernels->momentum(w->team, t->m[1], t->m[2].data, t->m[3].data, 0.5f, 0.95f);
-    if (w->leader) reference_set(t->m[4], 0, 0, reduced), reference_set(t->m[5], 0, 0, moved);
+    w->kernels->reduce(w->team, t->squares, t->m[0]);
+    w->kernels->momentum(w->team, t->m[1], t->m[2].data, t->m[3].data, 0.5f, 0.95f);
+    if (w->leader) reference_set(t->m[4], 0, 0, *t->squares);
 }
 
 // Two products read the packed copies that the update leaves.
@@ -346,7 +353,7 @@ static void draw_update(Trial *t) {
 }
 
 static void call_update(const Worker *w, Trial *t) {
-    w->kernels->update(w->team, &t->update);
+    w->kernels->update(w->team, &t->update, 1);
     for (EACH (i, 2)) w->kernels->matmul(w->team, t->matmul + i);
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/random.h"
+#include "kernels/backend.h"
 #include "reference.h"
 
 #include <math.h>
@@ -32,7 +33,8 @@ typedef struct {
     Matrix m[6];
     Index index;
     float scale;
-    bool flag, decoding;
+    double *squares;
+    bool decoding;
     Packed packed;
     Matmul matmul[2];
     Dropout dropout;
@@ -114,8 +116,8 @@ static inline Index any_index(Trial *t, int64_t count, int64_t limit, int64_t or
 static inline Packed new_packed(Trial *t, Matrix weight) {
     int64_t transposed = 0, plain = 0;
     for (EACH (i, backends.count)) {
-        transposed = max64(transposed, backends.items[i]->kernels->packed_bytes(weight.cols, weight.rows));
-        plain = max64(plain, backends.items[i]->kernels->packed_bytes(weight.rows, weight.cols));
+        transposed = max64(transposed, backends.items[i]->kernels->packed_bytes(weight, true));
+        plain = max64(plain, backends.items[i]->kernels->packed_bytes(weight, false));
     }
     return (Packed){arena_alloc(&t->arena, transposed, 1), arena_alloc(&t->arena, plain, 1)};
 }

@@ -54,6 +54,12 @@ void randomise(Model *model) {
     }
 }
 
+Batch *batch_alone(Arena *arena, Capacity capacity) {
+    Batch *batch = NEW(arena, Batch, 1);
+    batch_lay_out(batch, capacity, 0, NEW(arena, char, batch_lay_out(batch, capacity, 0, NULL)));
+    return batch;
+}
+
 double mean_loss(const Batch *batch) {
     double sum = 0;
     for (int64_t i = 0; i < batch->targets; i++) sum += batch->loss[i];
@@ -100,5 +106,6 @@ Matrix probe_encoding(Arena *arena, Probe probe) {
     graph_run(session.graph, session.batch);
     const Graph *graph = session.graph;
     const Tensor *table = graph->nodes.items[graph->nodes.count - 1]->in[0];
-    return matrix_of((float *)(graph->common + table->value.offset), table->rows, table->cols);
+    return matrix_of(table->fill ? slot_in(session.batch, table->slot) : graph->common + table->value.offset,
+                     table->rows, table->cols);
 }

@@ -28,6 +28,7 @@ Parameter parameter_named(const Model *model, const char *name);
 // Gives every weight a value that matters, also those that start at zero. It depends only on the name.
 void randomise(Model *model);
 
+Batch *batch_alone(Arena *arena, Capacity capacity); // for no graph
 double mean_loss(const Batch *batch);
 
 // The table that an encoding adds to the input, or else its bias, or else its rotations, in the first layer.

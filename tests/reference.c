@@ -97,18 +97,18 @@ static void scatter(UNUSED Team *team, Matrix out, Matrix in, Index to, float sc
         for (EACH (c, in.cols)) put(out, index_at(to, r), c, scale * get(in, r, c));
 }
 
-static void remap(UNUSED Team *team, Matrix out, Matrix in, const Remap *map, bool transposed) {
+static void remap(UNUSED Team *team, Matrix out, Matrix in, const Remap *map) {
     if (!out.data) return;
     SCOPED_ARENA(arena);
     double *x = get_all(&arena, in), *y = zeros_like(&arena, out);
     int64_t out_size = out.rows * out.cols / map->pieces, in_size = in.rows * in.cols / map->pieces;
     for (EACH (piece, map->pieces))
-        for (EACH (i, map->count))
-            for (EACH (c, map->run)) {
-                Term t = map->terms[i];
-                y[piece * out_size + (transposed ? t.from : t.to) * map->run + c] +=
-                    t.weight * x[piece * in_size + (transposed ? t.to : t.from) * map->run + c];
-            }
+        for (EACH (i, out_size)) {
+            const int32_t *start = map->start + i / map->run;
+            for (const Tap *t = map->taps + start[0]; t < map->taps + start[1]; t++)
+                y[piece * out_size + i] +=
+                    t->weight * x[piece * in_size + (t->from - map->origin) * map->run + i % map->run];
+        }
     put_all(out, y);
 }
 
@@ -120,11 +120,9 @@ static void sum_rows(UNUSED Team *team, Matrix out, Matrix in) {
     }
 }
 
-static float largest(UNUSED Team *team, Matrix in) {
-    double most = 0;
+static void largest(UNUSED Team *team, float *most, Matrix in) {
     for (EACH (r, in.rows))
-        for (EACH (c, in.cols)) most = fmax(most, fabs(get(in, r, c)));
-    return (float)most;
+        for (EACH (c, in.cols)) *most = (float)fmax(*most, fabs(get(in, r, c)));
 }
 
 static void normalise(double *out, const double *x, const Norm *n, double epsilon) {
@@ -505,26 +503,27 @@ static void mix_heads_backward(UNUSED Team *team, const MixHeads *d, const MixHe
     put_all(d->mix, dmix);
 }
 
-static double reduce(Team *team, Matrix copies) {
-    double squares = 0;
+static void reduce(Team *team, double *squares, Matrix copies) {
     sum_rows(team, matrix_rows(copies, 0, 1), copies);
-    for (EACH (c, copies.cols)) squares += pow(get(copies, 0, c), 2);
-    return squares;
+    if (!squares) return;
+    *squares = 0;
+    for (EACH (c, copies.cols)) *squares += pow(get(copies, 0, c), 2);
 }
 
-static double momentum(UNUSED Team *team, Matrix out, float *mean, const float *gradient, float scale,
-                       float beta) {
-    double squares = 0;
-    for (EACH (i, out.rows * out.cols)) {
+static void momentum(UNUSED Team *team, Matrix out, float *mean, const float *gradient, float scale,
+                     float beta) {
+    SCOPED_ARENA(arena);
+    const int64_t count = out.rows * out.cols;
+    double *u = zeros_like(&arena, out), *unit = zeros_like(&arena, out);
+    for (EACH (i, count)) {
         double g = (double)scale * gradient[i], m = (double)beta * mean[i] + g;
-        mean[i] = (float)m;
-        put(out, i / out.cols, i % out.cols, g + beta * m);
-        squares += pow(g + beta * m, 2);
+        mean[i] = (float)m, u[i] = g + beta * m;
     }
-    return squares;
+    add_scaled(unit, u, 1 / (sqrt(dot(u, u, count)) + 1e-7), count);
+    put_all(out, unit);
 }
 
-static void update(UNUSED Team *team, const Update *u) {
+static void update_one(const Update *u) {
     for (EACH (r, u->weight.rows))
         for (EACH (c, u->weight.cols)) {
             double direction = get(u->direction, r, c);
@@ -538,6 +537,10 @@ static void update(UNUSED Team *team, const Update *u) {
             }
             put(u->weight, r, c, u->keep * get(u->weight, r, c) - u->rate * direction);
         }
+}
+
+static void update(UNUSED Team *team, const Update *list, int64_t count) {
+    for (EACH (i, count)) update_one(list + i);
 }
 
 Kernels reference_kernels(Type operand) {

@@ -1,7 +1,7 @@
 // The kernel table written plainly, in double precision, for one thread: what every back end is held to.
 #pragma once
 
-#include "kernels/kernels.h"
+#include "kernels/backend.h"
 
 #define EACH(i, count)                                                                                       \
     int64_t i = 0;                                                                                           \

@@ -196,7 +196,7 @@ static void open_backends(void) {
             for (EACH (operand, 2)) {
                 Error error;
                 BackendConfig config = {DEVICE_CPU, operand == F32 ? PRECISION_FP32 : PRECISION_BF16,
-                                        1 + extra, isas[isa]};
+                                        1 + extra, .isa = isas[isa]};
                 Backend *backend = backend_open(&lasting, &config, &error);
                 require(backend || isa > 0, "%s", error.message);
                 bool fresh = backend;

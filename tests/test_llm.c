@@ -303,7 +303,7 @@ static void windows_stay_within_the_data(void **state) {
     int32_t places[40];
     for (int32_t i = 0; i < 40; i++) places[i] = i;
     const Corpus *corpus = corpus_of(&arena, places, 40);
-    Batch *b = batch_new(&arena, (Capacity){1, .length = 4});
+    Batch *b = batch_alone(&arena, (Capacity){1, .length = 4});
     const Source *training = windows_source(&arena, &(Windows){corpus, 8, 24, 4, .shuffled = true});
     uint64_t seen = 0;
     for (int64_t number = 0; number < 200; number++) {

@@ -15,7 +15,7 @@ static Written write_out(Arena *arena, const Probe *probe, int64_t number) {
     assert_ok(source);
     Capacity capacity = source->capacity;
     capacity.sequences = 1;
-    Batch *b = batch_new(arena, capacity);
+    Batch *b = batch_alone(arena, capacity);
     assert_ok(source->fill(source, b, &number, 1, &error));
     assert_in_range(b->targets, 1, capacity.targets);
     assert_int_equal(b->target_row[b->targets - 1], b->rows - 1);

@@ -1,6 +1,8 @@
 // Arenas as a list of clean-ups, one a block, so that sanitizers see each block's bounds.
 #include "base/arena.h"
 
+#include "base/error.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,11 +18,8 @@ typedef struct Cleanup {
     size_t mapped_bytes;
 } Cleanup;
 
-void (*on_out_of_memory)(void);
-
 static _Noreturn void out_of_memory(void) {
-    if (on_out_of_memory) on_out_of_memory();
-    abort();
+    error_fatal("out of memory; close other programs, or choose a smaller model or length");
 }
 
 void arena_defer(Arena *arena, void (*release)(void *), void *resource) {

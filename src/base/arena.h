@@ -1,7 +1,7 @@
 // Arenas: everything allocated from one is freed with it. Start with `Arena arena = {0}`. Not thread-safe.
 //
 // Allocation never returns NULL. Code that sizes a block from users' input checks it first (memory_check in
-// machine.h); if memory runs out all the same, the program's handler ends the process.
+// machine.h); if memory runs out all the same, the process ends (error_fatal).
 #pragma once
 
 #include "base/common.h"
@@ -9,8 +9,6 @@
 typedef struct {
     struct Cleanup *last;
 } Arena;
-
-extern void (*on_out_of_memory)(void);
 
 // Zeroed and aligned to 64 bytes. Large blocks ask for huge pages and cost nothing until touched.
 void *arena_alloc(Arena *arena, int64_t count, int64_t size) __attribute__((returns_nonnull));

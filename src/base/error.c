@@ -3,6 +3,7 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 void error_set(Error *error, bool usage, const char *format, ...) {
     va_list arguments;
@@ -23,4 +24,19 @@ void error_locate(Error *error, const char *format, ...) {
     vsnprintf(where, sizeof where, format, arguments);
     va_end(arguments);
     error_set(error, cause.usage, "%s: %s", where, cause.message);
+}
+
+void (*on_fatal)(const char *message);
+
+void error_fatal(const char *format, ...) {
+    Error error;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(error.message, sizeof error.message, format, arguments);
+    va_end(arguments);
+    if (on_fatal)
+        on_fatal(error.message);
+    else
+        fprintf(stderr, "%s\n", error.message);
+    abort();
 }

@@ -15,6 +15,11 @@ void error_set(Error *error, bool usage, const char *format, ...) PRINTF_LIKE(3,
 #define FAIL(error, ...) (error_set(error, false, __VA_ARGS__), false)
 #define FAIL_USAGE(error, ...) (error_set(error, true, __VA_ARGS__), false)
 
+// For what no caller could handle: memory that runs out, a device that fails. The program's handler ends the
+// process.
+extern void (*on_fatal)(const char *message);
+void error_fatal(const char *format, ...) PRINTF_LIKE(1, 2) __attribute__((noreturn));
+
 // Puts "where: " before the message.
 void error_locate(Error *error, const char *format, ...) PRINTF_LIKE(2, 3);
 #define FAIL_AT(error, ...) (error_locate(error, __VA_ARGS__), false)

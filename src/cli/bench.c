@@ -33,7 +33,7 @@ bool command_bench(Command *command, Error *error) {
     double step = s->recipe.steps ? trainer_time(trainer, s->recipe.steps, 0, error)
                                   : trainer_time(trainer, 5, 2, error);
     if (!step) return false;
-    if (s->profile) print_profile(trainer, trainer->step - 1);
+    if (s->profile) print_profile(trainer, trainer->step - trainer->first_timed);
     double speed = (double)trainer->session.batch->rows / step;
     const char *pos = s->position.name ? s->position.name : "rope",
                *kernels = command->backend->kernels->name;

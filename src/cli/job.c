@@ -70,8 +70,8 @@ Trainer *job_trainer(Setup *setup, const Job *job, Arena *arena, bool start, Err
     } else {
         weights_initialise(&setup->model->weights, recipe->seed);
     }
-    trainer_allocate(trainer);
-    return trainer;
+    trainer->session.graph->profile = job->command->settings->profile;
+    return trainer_allocate(trainer, error) ? trainer : NULL;
 }
 
 // Heads of about 64 channels, and of 32 or so in narrow models.
@@ -115,8 +115,10 @@ double estimate_step(Trainer *trainer, double seconds, Error *error) {
     trainer->recipe.batch_size = part;
     trainer->recipe.rate = 1e-6;
     double step = trainer_time(trainer, 1, seconds, error),
-           update = fmin(step, trainer->update_seconds / (double)max64(1, trainer->step - 1));
+           update =
+               fmin(step, trainer->update_seconds / (double)max64(1, trainer->step - trainer->first_timed));
     trainer->recipe.batch_size = batch;
+    trainer->next_step = -1;
     return (step - update) * (double)batch / (double)part + update;
 }
 

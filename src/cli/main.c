@@ -69,6 +69,7 @@ static bool run(const Entry *entry, Command *command, int count, char **words, E
     if (settings->model && !(settings->model = find_model(command, settings->model, error))) return false;
     if (entry->bit & (SYMMETRY | INSPECT) && !settings->backend.precision)
         settings->backend.precision = PRECISION_FP32; // bf16's noise hides the defects
+    if (entry->bit & (EXPORT | INSPECT)) settings->backend.device = DEVICE_CPU; // they read the host's memory
     if (entry->bit & (LOADS | BENCH) &&
         !(command->backend = backend_open(command->arena, &settings->backend, error)))
         return false;
@@ -103,8 +104,8 @@ static bool dispatch(Command *command, int count, char **words, Error *error) {
                       suggest_nearest(command->arena, words[0], "", names));
 }
 
-static void report_no_memory(void) {
-    fputs("phasor: out of memory; close other programs, or choose a smaller model or length\n", stderr);
+static void report_fatal(const char *message) {
+    note("phasor: %s", message);
     _exit(1);
 }
 
@@ -113,7 +114,7 @@ int main(int count, char **words) {
         print_commands(stderr);
         return 2;
     }
-    on_out_of_memory = report_no_memory;
+    on_fatal = report_fatal;
     SCOPED_ARENA(arena);
     Command command = {
         .arena = &arena, .settings = &(Settings){0}, .options = &(Options){0}, .started = seconds_now()};

@@ -193,7 +193,7 @@ const Option OPTIONS[] = {
     OPTION("top", INTEGER, top, CLASSIFY, "N", "likeliest classes to show", "1", 1, DATASET_MAX_CLASSES),
 
     HEADING("Machine"),
-    OPTION("device", CHOICE, backend.device, RUNS, "auto|cpu|cuda", "where to compute", "auto"),
+    OPTION("device", CHOICE, backend.device, RUNS & ~(EXPORT | INSPECT), "auto|cpu|cuda", "where to compute", "auto"),
     SAVED("precision", CHOICE, backend.precision, RUNS & ~EXPORT, "auto|fp32|bf16", "of matrix products", "auto"),
     OPTION("precision", CHOICE, stored_type, EXPORT, "fp32|fp16|bf16", "of the stored weights", "fp32"),
     OPTION("recompute", FLAG, recipe.recompute, BUILDS, NULL,

@@ -1,7 +1,7 @@
 // Element-wise arithmetic that every back end shares.
 //
-// The includer defines the type `real` (a float, or a vector of them), the qualifier FORMULA, and real_exp2,
-// real_sqrt and real_copysign.
+// The includer defines the types `real` and `integer` (a float and a uint32_t, or vectors of them), the
+// qualifier FORMULA, and real_exp2, real_sqrt and real_copysign.
 #pragma once
 
 #include "kernels/kernels.h"
@@ -51,7 +51,21 @@ FORMULA real adam_direction(real *mean, real *square, real gradient, Adam adam) 
     return *mean * adam.correction1 / (real_sqrt(*square * adam.correction2) + adam.epsilon);
 }
 
-FORMULA real nesterov_direction(real *mean, real gradient, float beta) {
-    *mean = beta * *mean + gradient;
-    return gradient + beta * *mean;
+// With the mean already updated.
+FORMULA real nesterov_direction(real mean, real gradient, float beta) { return gradient + beta * mean; }
+
+FORMULA integer scramble(integer x) {
+    x = (x ^ x >> 16) * 0x7feb352d;
+    x = (x ^ x >> 15) * 0x846ca68b;
+    return x ^ x >> 16;
+}
+
+// A value is dropped if its draw is below rate 2^32. `zero` gives the type.
+FORMULA integer dropout_row_key(Dropout dropout, int64_t row, integer zero) {
+    return scramble(scramble((uint32_t)((dropout.first_row + row) / max64(dropout.sample_rows, 1)) + zero) ^
+                    dropout.key);
+}
+
+FORMULA integer dropout_draw(Dropout dropout, integer row_key, integer col) {
+    return dropout.sample_rows ? row_key : scramble(row_key + col * 0x9e3779b9);
 }

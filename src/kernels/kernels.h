@@ -1,15 +1,16 @@
 // The kernel table: all the arithmetic that a back end supplies.
 //
-// Kernels run inside backend_run. Every thread of a team makes the same call with the same arguments, and it
-// returns when the whole result is ready. Results depend on the team's size, never on timing.
+// Kernels run inside backend_run (backend.h). Every thread of a team makes the same call with the same
+// arguments, and the team's next call sees the whole result. Results depend on the team's size, never on
+// timing. Pointers to data, indices and results are to the back end's memory; the argument structs are the
+// host's.
 #pragma once
 
-#include "base/arena.h"
-#include "base/error.h"
+#include "base/common.h"
 
 typedef enum { F32, BF16 } Type;
 
-static inline int64_t type_size(Type type) { return type == F32 ? 4 : 2; }
+PORTABLE int64_t type_size(Type type) { return type == F32 ? 4 : 2; }
 
 // A view of rows. Optional arguments are absent when `data` is NULL.
 typedef struct {
@@ -19,23 +20,23 @@ typedef struct {
     bool accumulate; // as an output: add to what is there
 } Matrix;
 
-static inline Matrix matrix_of(float *data, int64_t rows, int64_t cols) {
+PORTABLE Matrix matrix_of(float *data, int64_t rows, int64_t cols) {
     return (Matrix){.data = data, .rows = rows, .cols = cols, .stride = cols};
 }
 
-static inline void *matrix_at(Matrix m, int64_t row, int64_t col) {
+PORTABLE void *matrix_at(Matrix m, int64_t row, int64_t col) {
     return (char *)m.data + (row * m.stride + col) * type_size(m.type);
 }
 
-static inline Matrix matrix_block(Matrix m, int64_t row, int64_t rows, int64_t col, int64_t cols) {
+PORTABLE Matrix matrix_block(Matrix m, int64_t row, int64_t rows, int64_t col, int64_t cols) {
     return m.data ? (Matrix){matrix_at(m, row, col), rows, cols, m.stride, m.type, m.accumulate}
                   : (Matrix){0};
 }
 
-static inline Matrix matrix_rows(Matrix m, int64_t row, int64_t rows) {
+PORTABLE Matrix matrix_rows(Matrix m, int64_t row, int64_t rows) {
     return matrix_block(m, row, rows, 0, m.cols);
 }
-static inline Matrix matrix_cols(Matrix m, int64_t col, int64_t cols) {
+PORTABLE Matrix matrix_cols(Matrix m, int64_t col, int64_t cols) {
     return matrix_block(m, 0, m.rows, col, cols);
 }
 
@@ -45,9 +46,7 @@ typedef struct {
     int64_t origin;
 } Index;
 
-static inline int64_t index_at(Index index, int64_t row) {
-    return index.at ? index.at[row] - index.origin : row;
-}
+PORTABLE int64_t index_at(Index index, int64_t row) { return index.at ? index.at[row] - index.origin : row; }
 
 // A weight W [out, in] in the layouts that the back end's products read fastest. Either may be NULL.
 typedef struct {
@@ -60,9 +59,9 @@ typedef struct {
     Matrix out, a, b;
     bool a_transposed, b_transposed; // stored as [K, M], as [N, K]
     Packed b_packed;
-    Matrix base; // not together with out.accumulate
-    const float *bias;
-    float scale; // 0 stands for 1
+    Matrix base;       // not together with out.accumulate
+    const float *bias; // an operand too, if `out` is bf16
+    float scale;       // 0 stands for 1
 } Matmul;
 
 // Zeroes a share of the values and scales the rest up. The draw depends on the key and the place in the
@@ -88,10 +87,10 @@ typedef struct {
     int64_t width, size;
 } Blocks;
 
-static inline int64_t state_width(Blocks b) { return b.size == 2 ? b.width : b.size * b.width; }
+PORTABLE int64_t state_width(Blocks b) { return b.size == 2 ? b.width : b.size * b.width; }
 
 // Entry (row, col) of block i's matrix is at i + n state_run(size, row, col).
-static inline int64_t state_run(int64_t size, int64_t row, int64_t col) {
+PORTABLE int64_t state_run(int64_t size, int64_t row, int64_t col) {
     return (col - row + size) % size * size + row;
 }
 
@@ -112,15 +111,18 @@ typedef struct {
     Index self;
     Index group_start; // [groups + 1]
     int64_t groups;
+    int64_t most_rows, most_keys; // bounds that the host knows: for a group; for one row to see
 } Mask;
 
-// What is added to a score, for a key that lies `offset` = self(r) - key >= 0 rows back.
+// What is added to a score. The first two are for a key that lies `offset` = self(r) - key >= 0 rows back.
 typedef enum {
     BIAS_NONE,
     BIAS_TABLE, // bias [heads, any]: bias[head, offset]; the last column serves all larger offsets
     BIAS_FIRE,  // bias [1, ...] is c, threshold, w1 [FIRE_UNITS], b1 [FIRE_UNITS], w2 [heads, FIRE_UNITS]:
                 // w2[head] . relu(w1 u + b1), u = psi(offset) / (psi(max(coordinate, |threshold|)) + 1e-6),
                 // psi(x) = ln(1 + |c x|)
+    BIAS_ARRAY, // bias [rows, heads x window]: bias[r, head, key - the first key that r sees]. Its gradient
+                // is 0 past the keys that r sees
 } BiasKind;
 
 enum { FIRE_UNITS = 32 };
@@ -169,16 +171,18 @@ typedef struct {
 } Rotations;
 
 typedef struct {
-    int32_t to, from;
+    int32_t from;
     float weight;
-} Term;
+} Tap;
 
-// A sparse linear map. `out` and `in` are dense fp32, each cut into `pieces` equal pieces, and each piece
-// into runs of `run` values. In every piece, and for every term: run `to` of out += weight (run `from` of
-// in).
+// A sparse linear map. `out` and `in` are dense, each cut into `pieces` equal pieces, and each piece into
+// runs of `run` values. In every piece, run i of out is the sum over taps[start[i]] to taps[start[i + 1] - 1]
+// of weight times run (from - origin) of in. That copies, pads, pools, cuts windows and lays out
+// convolutions.
 typedef struct {
-    const Term *terms;
-    int64_t count, run, pieces;
+    const int32_t *start;
+    const Tap *taps;
+    int64_t run, pieces, origin;
 } Remap;
 
 typedef struct {
@@ -216,7 +220,7 @@ typedef struct {
     const char *name;
     Type operand; // of products, and of the activations that feed them
 
-    int64_t (*packed_bytes)(int64_t depth, int64_t cols); // of a b [depth, cols]
+    int64_t (*packed_bytes)(Matrix weight, bool transposed); // of one copy; 0 if it is not used
     void (*pack)(Team *, Packed out, Matrix weight);
     void (*matmul)(Team *, const Matmul *);
 
@@ -224,9 +228,13 @@ typedef struct {
     void (*multiply)(Team *, Matrix out, Matrix a, Matrix b);
     void (*gather)(Team *, Matrix out, Matrix in, Index from, float scale);
     void (*scatter)(Team *, Matrix out, Matrix in, Index to, float scale); // leaves the other rows alone
-    void (*remap)(Team *, Matrix out, Matrix in, const Remap *, bool transposed);
+    void (*remap)(Team *, Matrix out, Matrix in, const Remap *);
     void (*sum_rows)(Team *, Matrix out, Matrix in);
-    float (*largest)(Team *, Matrix in); // absolute value
+    void (*largest)(Team *, float *most, Matrix in); // raises *most to the largest absolute value
+    // out[r, c] = the largest of run c of in's row r, whose runs are in.cols / out.cols long. Ties share the
+    // gradient equally.
+    void (*maximum)(Team *, Matrix out, Matrix in);
+    void (*maximum_backward)(Team *, Matrix din, Matrix dout, Matrix in);
 
     void (*norm)(Team *, const Norm *, float epsilon);
     void (*norm_backward)(Team *, const Norm *gradients, const Norm *, float epsilon);
@@ -251,44 +259,10 @@ typedef struct {
     void (*mix_heads)(Team *, const MixHeads *);
     void (*mix_heads_backward)(Team *, const MixHeads *gradients, const MixHeads *);
 
-    // Adds rows 1.. of `copies` to row 0, and returns the sum of its squares.
-    double (*reduce)(Team *, Matrix copies);
-    // Nesterov momentum: mean = beta mean + scale gradient; out = scale gradient + beta mean. Returns
-    // |out|^2.
-    double (*momentum)(Team *, Matrix out, float *mean, const float *gradient, float scale, float beta);
-    void (*update)(Team *, const Update *);
+    // Adds rows 1.. of `copies` to row 0. `squares`, unless NULL, gets the sum of that row's squares.
+    void (*reduce)(Team *, double *squares, Matrix copies);
+    // Nesterov momentum: mean = beta mean + scale gradient; u = scale gradient + beta mean;
+    // out = u / (|u| + 1e-7). `mean` and `gradient` are dense, with out's shape.
+    void (*momentum)(Team *, Matrix out, float *mean, const float *gradient, float scale, float beta);
+    void (*update)(Team *, const Update *list, int64_t count);
 } Kernels;
-
-// One thread's view of a parallel run. The threads form equal teams, one for each lane of work.
-typedef struct {
-    const Kernels *kernels;
-    Team *team;
-    int lane;
-    bool leader; // of its team: the one to write results that all members hold
-} Worker;
-
-typedef struct Backend Backend;
-struct Backend {
-    const Kernels *kernels;
-    int threads;
-    Type cache; // of keys and values kept for decoding: bf16, unless fp32 was asked for
-    void (*run)(Backend *, int lanes, void (*work)(const Worker *, void *context), void *context);
-};
-
-typedef enum { DEVICE_AUTO, DEVICE_CPU, DEVICE_CUDA } Device;
-typedef enum { PRECISION_AUTO, PRECISION_FP32, PRECISION_BF16 } Precision;
-
-typedef struct {
-    Device device;
-    Precision precision;
-    int64_t threads; // 0: the usable cores
-    const char *isa; // NULL: PHASOR_ISA, or else the best that the processor has
-} BackendConfig;
-
-Backend *backend_open(Arena *arena, const BackendConfig *config, Error *error);
-
-// `lanes` divides the number of threads.
-static inline void backend_run(Backend *backend, int lanes, void (*work)(const Worker *, void *),
-                               void *context) {
-    backend->run(backend, lanes, work, context);
-}

@@ -122,7 +122,7 @@ static bool open_group(Group *g, Arena *arena, int64_t waiting, Error *error) {
         c.cache_rows = g->count * length;
         if (g->count == 1) break;
         const Graph *graph = model_plan(&llm->model, &trial, c, 0, error);
-        if (graph && graph_bytes(graph) <= (double)usable_memory() / 4) break;
+        if (graph && graph_bytes(graph) <= (double)llm->model.weights.backend->memory / 4) break;
     }
     if (!model_start(&g->session, &llm->model, arena, c, error)) return false;
     g->session.batch->length = length; // so a scaling stays the same from the first token to the last

@@ -2,7 +2,7 @@
 #include "nn/ops.h"
 
 static void remember_forward(const Call *c) {
-    c->kernels->scatter(c->team, c->out[0], c->in[0], (Index){c->batch->cache_row + c->slice.row, 0}, 1);
+    c->kernels->scatter(c->team, c->out[0], c->in[0], (Index){c->resident->cache_row + c->slice.row, 0}, 1);
 }
 
 static Tensor *remember(Graph *graph, Tensor *in) {
@@ -17,24 +17,60 @@ static AttentionData data_of(const Matrix *in, const Matrix *out) {
         .q = in[0], .k = in[1], .values = {in[2], in[3]}, .out = {out[0], out[1]}, .bias = in[4]};
 }
 
+typedef struct {
+    AttentionInputs inputs;
+    const Constant *before, *after, *group_start; // of windows
+    int64_t group_rows;
+} Settings;
+
+static void lay_out_windows(Settings *s, Graph *graph) {
+    const int64_t window = s->inputs.window, rows = s->inputs.q->rows;
+    s->group_rows = max64(1, GROUP_ROWS / window) * window;
+    while (rows_per_sequence(graph, s->inputs.q) % s->group_rows) s->group_rows -= window;
+    const int64_t groups = rows / s->group_rows;
+    int32_t *before = NEW(graph->arena, int32_t, 2 * rows + groups + 1), *after = before + rows,
+            *start = after + rows;
+    for (int64_t row = 0; row < rows; row++) {
+        before[row] = (int32_t)(row % window);
+        after[row] = (int32_t)(window - 1 - row % window);
+    }
+    for (int64_t group = 0; group <= groups; group++) start[group] = (int32_t)(group * s->group_rows);
+    s->before = graph_constant(graph, before, 4 * rows);
+    s->after = graph_constant(graph, after, 4 * rows);
+    s->group_start = graph_constant(graph, start, 4 * (groups + 1));
+}
+
+static Mask mask_of(const Call *c) {
+    const Settings *settings = c->node->settings;
+    const Batch *b = c->resident;
+    const Slice s = c->slice;
+    if (settings->inputs.window)
+        return (Mask){.before = settings->before->resident,
+                      .after = settings->after->resident,
+                      .group_start = {settings->group_start->resident, 0},
+                      .groups = c->in[0].rows / settings->group_rows,
+                      .most_rows = settings->group_rows,
+                      .most_keys = settings->inputs.window};
+    return (Mask){.before = b->before + s.row,
+                  .after = b->after + s.row,
+                  .self = {settings->inputs.k->extent == PER_CACHE_ROW ? b->cache_row + s.row : NULL, 0},
+                  .group_start = {b->group_start + s.group, s.row},
+                  .groups = s.groups,
+                  .most_rows = s.most_rows,
+                  .most_keys = s.most_keys};
+}
+
 static Attention describe(const Call *c) {
     const AttentionInputs *inputs = c->node->settings;
-    const Batch *b = c->batch;
-    const Slice s = c->slice;
-    Index self = {inputs->k->extent == PER_CACHE_ROW ? b->cache_row + s.row : NULL, 0};
-    Mask mask = {.before = b->before + s.row,
-                 .after = b->after + s.row,
-                 .self = self,
-                 .group_start = {b->group_start + s.group, s.row},
-                 .groups = s.groups};
+    const Batch *b = c->resident;
     return (Attention){.data = data_of(c->in, c->out),
                        .log_sum = c->out[2],
                        .heads = inputs->heads,
                        .kv_heads = inputs->kv_heads,
-                       .mask = mask,
+                       .mask = mask_of(c),
                        .bias_kind = inputs->bias_kind,
                        .coordinates = b->coordinates,
-                       .position = {b->place + s.row, b->first_place}};
+                       .position = {b->place + c->slice.row, b->first_place}};
 }
 
 static void attention_forward(const Call *c) {
@@ -57,8 +93,10 @@ void nn_attention(Graph *graph, Tensor *out[2], AttentionInputs a) {
         a.values[i] = remember(graph, a.values[i]);
     }
     a.k = remember(graph, a.k);
+    Settings settings = {.inputs = a};
+    if (a.window) lay_out_windows(&settings, graph);
     Tensor *log_sum = tensor_like(graph, a.q, a.heads, F32);
     graph_add(graph,
-              (Node){&op, {a.q, a.k, a.values[0], a.values[1], a.bias}, .out = {out[0], out[1], log_sum}}, &a,
-              sizeof a);
+              (Node){&op, {a.q, a.k, a.values[0], a.values[1], a.bias}, .out = {out[0], out[1], log_sum}},
+              &settings, sizeof settings);
 }

@@ -1,30 +1,37 @@
 // Lays sequences out in a batch.
 #include "nn/batch.h"
 
-enum { GROUP_ROWS = 64 }; // short sequences share a tile of attention
-
 static int64_t most_targets(Capacity c) { return c.sequences * (c.targets ? c.targets : c.length); }
 
-double batch_bytes(Capacity c) {
-    return 4 * ((double)c.sequences * (double)c.length * (double)(7 + c.features) +
-                (double)most_targets(c) * (double)(6 + c.logits));
+typedef struct {
+    char *block;
+    int64_t used;
+} Cursor;
+
+static void *take(Cursor *cursor, int64_t count, int64_t size) {
+    char *array = cursor->block ? cursor->block + cursor->used : NULL;
+    cursor->used += round_up(count * size, 256);
+    return array;
 }
 
-Batch *batch_new(Arena *arena, Capacity c) {
-    int64_t rows = c.sequences * c.length, targets = most_targets(c);
-    Batch *b = NEW(arena, Batch, 1);
+int64_t batch_lay_out(Batch *b, Capacity c, int64_t slot_bytes, char *block) {
+    int64_t rows = c.sequences * c.length, targets = most_targets(c), outputs = max64(c.logits, c.values);
+    Cursor at = {block, 0};
     int32_t **by_row[] = {&b->token,  &b->place, &b->table_row, &b->sequence,
                           &b->before, &b->after, &b->cache_row};
-    int32_t **by_target[] = {&b->target_row, &b->target, &b->other_target, &b->predicted};
-    for (int64_t i = 0; i < COUNT(by_row); i++) *by_row[i] = NEW(arena, int32_t, rows);
-    for (int64_t i = 0; i < COUNT(by_target); i++) *by_target[i] = NEW(arena, int32_t, targets);
-    b->features = NEW(arena, float, rows *c.features);
-    b->group_start = NEW(arena, int32_t, c.sequences + 1);
-    b->other_share = NEW(arena, float, targets);
-    b->loss = NEW(arena, float, targets);
-    b->coordinates = NEW(arena, double, MAX_AXES *max64(c.positions, c.length));
-    b->logits = c.logits ? NEW(arena, float, targets *c.logits) : NULL;
-    return b;
+    int32_t **by_target[] = {&b->target_row, &b->target, &b->other_target};
+    for (int64_t i = 0; i < COUNT(by_row); i++) *by_row[i] = take(&at, rows, 4);
+    for (int64_t i = 0; i < COUNT(by_target); i++) *by_target[i] = take(&at, targets, 4);
+    b->features = take(&at, rows * c.features, 4);
+    b->group_start = take(&at, c.sequences + 1, 4);
+    b->other_share = take(&at, targets, 4);
+    b->truth = take(&at, targets * c.values, 4);
+    b->coordinates = take(&at, MAX_AXES * max64(c.positions, c.length), 8);
+    b->slots = take(&at, slot_bytes, 1);
+    b->loss = take(&at, targets, 4);
+    b->predicted = take(&at, targets, 4);
+    b->logits = outputs ? take(&at, targets * outputs, 4) : NULL;
+    return at.used;
 }
 
 void batch_clear(Batch *b) {

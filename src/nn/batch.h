@@ -1,10 +1,11 @@
 // What a graph runs on: sequences laid end to end as rows, the targets among them, and the results.
 #pragma once
 
-#include "base/arena.h"
 #include "base/random.h"
+#include "kernels/backend.h"
 
 enum { MAX_AXES = 3, MAX_LENGTH = 1 << 24, MAX_BATCH_ROWS = 1 << 30 };
+enum { GROUP_ROWS = 64 }; // short sequences share a tile of attention
 
 // The most that a batch holds, and what a graph is planned for.
 typedef struct {
@@ -14,6 +15,8 @@ typedef struct {
     int64_t features;   // values in a row, where rows are not tokens
     int64_t cache_rows; // keys kept from one batch to the next
     int64_t logits;     // the number of classes, if their logits are wanted
+    int64_t values;     // of a target, if it is not a class but numbers to predict
+    int64_t slice_rows; // the most to take through the graph at once; 0 for what suits the back end
     bool training;
     bool recompute; // keep only each block's input, and run the block again for its backward pass
 } Capacity;
@@ -30,15 +33,20 @@ typedef struct {
     int32_t *group_start;    // [groups + 1]: attention works on a group of whole sequences at a time
     int32_t *target_row, *target, *other_target; // [targets], in the order of their rows
     float *other_share;                          // [targets]
+    float *truth;                                // [targets, values]
 
     int64_t sequences, first_place, places;
     double *coordinates; // [places, axes], from first_place on
     int64_t length;      // of the whole request, which fixes the scalings that depend on it
     Random key;          // for what training draws: dropout, offsets
 
-    float *loss;        // [targets], in nats
+    float *loss;        // [targets], in nats; or the mean squared error
     int32_t *predicted; // [targets]
-    float *logits;      // [targets, classes]
+    float *logits;      // [targets, classes]; or the predicted values
+
+    char *slots;         // what the graph's own preparations fill in: see Slot
+    int64_t *slot_bytes; // how much of each is in use
+    Mirror memory;       // of all the arrays: first the inputs, then the results from `loss` on
 } Batch;
 
 typedef struct {
@@ -49,8 +57,8 @@ typedef struct {
     bool causal;
 } Sequence;
 
-Batch *batch_new(Arena *arena, Capacity capacity);
-double batch_bytes(Capacity capacity);
+// Points the arrays into a block, and returns its size. `block` may be NULL.
+int64_t batch_lay_out(Batch *batch, Capacity capacity, int64_t slot_bytes, char *block);
 void batch_clear(Batch *batch);
 
 // Returns the sequence's first row. The caller fills in its tokens or features.

@@ -4,6 +4,7 @@
 //     ... nn_norm(graph, ...), nn_linear(graph, ...) ...
 //     graph_plan(graph);
 //     graph_allocate(graph);
+//     Batch *batch = graph_batch(graph);
 //     graph_run(graph, batch);
 //
 // The threads form lanes, and each lane takes its share of the batch through the graph a slice at a time.
@@ -20,7 +21,9 @@ typedef enum {
     PER_CACHE_ROW,
     PER_ROW,
     PER_TARGET,
-    PER_LANE, // a fixed number: working memory
+    PER_SEQUENCE, // as many for each, where all have the capacity's length: pixels, coarser tokens
+    PER_ITEM,     // as many for each item of a Ragged list
+    PER_LANE,     // a fixed number: working memory
 } Extent;
 
 static inline bool extent_is_common(Extent extent) { return extent < PER_ROW; }
@@ -30,42 +33,76 @@ typedef struct {
     int64_t first_use, last_use;
 } Buffer;
 
+// Room in each batch for an array that the host computes before the run.
+typedef struct {
+    int64_t number, offset, bytes;
+} Slot;
+
+static inline void *slot_in(const Batch *batch, Slot slot) { return batch->slots + slot.offset; }
+
+// Items of which each sequence has its own number.
+typedef struct {
+    Slot start;   // int32_t [sequences + 1]: how many items the earlier sequences have
+    int64_t most; // in a sequence
+} Ragged;
+
+// An array that all batches share.
+typedef struct {
+    const void *host, *resident; // the second is set by graph_allocate
+    int64_t bytes;
+} Constant;
+
 typedef void Fill(float *out, const Batch *batch, void *context);
 
 typedef struct Tensor Tensor;
 struct Tensor {
     Extent extent;
     int64_t rows, cols; // rows: the most
+    int64_t each;       // rows for a sequence or an item
+    const Ragged *items;
     Type type;
     bool needs_gradient;
     Weight *weight;
     Fill *fill; // if the host computes it
     void *context;
+    Slot slot;
 
     Tensor *value_home, *gradient_home; // if not NULL, it lives in that tensor's memory,
     int64_t first_col;                  // from this column on
+    bool reshaped;                      // with rows of another length
     Buffer value, gradient;
     int64_t segment;
-    bool gradient_written, summed_over_lanes;
+    bool gradient_written, summed_over_lanes, written_aside;
 };
 
 enum { MAX_INPUTS = 5, MAX_OUTPUTS = 3 };
 
 // A lane's part of the batch: whole groups.
 typedef struct {
-    int64_t group, groups, row, rows, target, targets;
+    int64_t group, groups, sequence, sequences, row, rows, target, targets;
+    int64_t most_rows, most_keys; // of a group; that a row sees
 } Slice;
 
+typedef struct {
+    int64_t first, count;
+} Span;
+
+// The slice's part of the rows that the tensor would have for the whole batch.
+Span tensor_span(const Tensor *tensor, const Batch *batch, const Slice *slice);
+
 typedef struct Node Node;
+typedef struct Graph Graph;
 
 // What an operation works on. Matrices that are absent, and gradients that nothing needs, have no data.
 typedef struct {
     const Kernels *kernels;
     Team *team;
-    bool leader;
+    Team *aside; // see Op.works_aside
     int lane;
+    const Graph *graph;
     Node *node;
-    const Batch *batch;
+    const Batch *batch;    // for the host to read
+    const Batch *resident; // the same, for kernels to read
     Slice slice;
     Matrix in[MAX_INPUTS], out[MAX_OUTPUTS], din[MAX_INPUTS], dout[MAX_OUTPUTS];
 } Call;
@@ -77,10 +114,17 @@ typedef struct {
     const char *name;
     void (*forward)(const Call *), (*backward)(const Call *);
     unsigned keeps;         // the values that `backward` reads
+    unsigned backward_only; // outputs that are only working memory for `backward`
     bool adds_to_first;     // out = in[0] + ..., so the executor hands the gradient on
     bool backward_in_place; // din[0] may be dout[0]
     bool ends_graph;        // in training, `backward` does the work of both
+    // `backward` may leave the gradients of weights to call_aside. What that reads must not change
+    // afterwards.
+    bool works_aside;
 } Op;
+
+// A team whose work starts from here, and overlaps the rest of the backward pass.
+Team *call_aside(const Call *call);
 
 struct Node {
     const Op *op;
@@ -98,35 +142,64 @@ typedef struct {
     void *context;
 } Preparation;
 
-typedef struct {
+struct Graph {
     Arena *arena;
     Weights *weights;
     Capacity capacity;
     Type operand;
     LIST(Preparation) preparations;
+    LIST(Slot) slots;
+    LIST(Constant *) constants;
     LIST(Node *) nodes;
     LIST(Tensor *) tensors;
     int64_t segment;  // of new nodes. Each but the last runs forward again just before it runs backward
     int64_t dropouts; // so far; each draws from its own stream
 
+    int64_t classes; // that the loss tells apart
+    bool watches;
+    bool profile; // time the nodes even on a GPU, where that slows them
+
     int lanes;
+    bool overlaps; // operations work aside
     int64_t slice_rows, slice_targets;
-    int64_t common_bytes, lane_bytes, gradient_floats;
+    int64_t slot_bytes, common_bytes, lane_bytes, gradient_floats;
     char *common, *lane_memory;
-    float *gradients;     // [lanes, gradient_floats]; after a run, the first block holds their sum
-    double gradient_norm; // after a run
-    float *watched;       // [lanes]: see nn_watch
-} Graph;
+    float *gradients; // [lanes, gradient_floats]; after a run, the first block holds their sum
+    Mirror totals;    // a Totals
+
+    // After a run.
+    double gradient_norm, watched; // see nn_watch
+};
+
+typedef struct {
+    double squares;  // of the gradients
+    float watched[]; // [lanes]
+} Totals;
 
 Graph *graph_new(Arena *arena, Weights *weights, Capacity capacity);
+
+// `rows` is their number if that is fixed, or else the number for each sequence.
 Tensor *graph_tensor(Graph *graph, Extent extent, int64_t rows, int64_t cols, Type type);
+Tensor *graph_item_tensor(Graph *graph, const Ragged *items, int64_t each, int64_t cols, Type type);
+Tensor *tensor_like(Graph *graph, const Tensor *like, int64_t cols, Type type); // with the same rows
+
+Slot graph_slot(Graph *graph, int64_t bytes);
+const Constant *graph_constant(Graph *graph, const void *data, int64_t bytes); // `data` must last
 
 // Appends a node, with a copy of its settings, and returns its first output.
 Tensor *graph_add(Graph *graph, Node node, const void *settings, int64_t size);
 
 void graph_plan(Graph *graph);
-double graph_bytes(const Graph *graph);
-void graph_allocate(Graph *graph); // once the weights have their values
+double graph_bytes(const Graph *graph); // with one batch
+void graph_allocate(Graph *graph);      // once the weights have their values
+Batch *graph_batch(Graph *graph);
 
 // Fills in the batch's results and, in training, the gradients of its mean loss.
 void graph_run(Graph *graph, Batch *batch);
+
+// The same in three parts. While a GPU works, between the last two, the host may prepare another batch.
+void graph_prepare(Graph *graph, Batch *batch);
+void graph_start(Graph *graph, Batch *batch);
+void graph_finish(Graph *graph, Batch *batch);
+
+void graph_fetch_results(const Graph *graph, const Batch *batch); // for graph_start

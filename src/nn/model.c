@@ -3,17 +3,19 @@
 
 #include "base/machine.h"
 
+#include <inttypes.h>
+
 bool model_open(Model *model, Arena *arena, Backend *backend, void (*build)(const Model *, Graph *),
                 Error *error) {
     SCOPED_ARENA(scratch);
-    *model = (Model){weights_open(arena, backend), build};
+    *model = (Model){weights_open(arena, backend), build, UNCHECKED};
     build(model, graph_new(&scratch, &model->weights, (Capacity){1, .length = 1}));
     return memory_check(weights_bytes(&model->weights), "this model",
                         "choose a smaller --dim, --layers or vocabulary", error);
 }
 
 double model_bytes(const Model *model, const Graph *graph) {
-    return weights_bytes(&model->weights) + graph_bytes(graph) + batch_bytes(graph->capacity);
+    return weights_bytes(&model->weights) + graph_bytes(graph);
 }
 
 static Graph *plan(Model *model, Arena *arena, Capacity capacity) {
@@ -23,6 +25,38 @@ static Graph *plan(Model *model, Arena *arena, Capacity capacity) {
     return graph;
 }
 
+// Takes smaller slices while they still keep a GPU busy, and then recomputes.
+static Graph *plan_within(Model *model, Arena *arena, Capacity c, double bytes) {
+    Graph *graph = plan(model, arena, c);
+    while (model_bytes(model, graph) > bytes && model->weights.backend->discrete &&
+           graph->slice_rows >= 2 * max64(c.length, 512)) {
+        c.slice_rows = graph->slice_rows / 2;
+        graph = plan(model, arena, c);
+    }
+    if (!c.training || c.recompute || model_bytes(model, graph) <= bytes) return graph;
+    c.recompute = true;
+    Graph *lean = plan(model, arena, c);
+    return model_bytes(model, lean) < 0.95 * model_bytes(model, graph) ? lean : graph;
+}
+
+static const char *what_would_fit(Model *model, Arena *arena, Capacity c, double more_bytes) {
+    const double memory = 0.95 * (double)model->weights.backend->memory;
+    double bytes = model_bytes(model, plan_within(model, arena, c, 0)) + more_bytes;
+    for (int64_t *size = c.sequences > 1 ? &c.sequences : &c.length;
+         *size > 1 && (size == &c.sequences || !c.features);) {
+        SCOPED_ARENA(trial);
+        *size /= 2;
+        c.cache_rows /= 2;
+        c.targets = min64(c.targets, c.length);
+        if (model_bytes(model, plan_within(model, &trial, c, 0)) + more_bytes <= memory)
+            return arena_format(arena, "a batch of %" PRId64 " x %" PRId64 " tokens would fit%s", c.sequences,
+                                c.length, c.training ? " (--batch-size, --seq-len)" : "");
+        if (c.sequences == 1) size = &c.length;
+    }
+    return arena_format(arena, "about %.3g million parameters would fit; choose a smaller --dim or --layers",
+                        1e-6 * (double)model->weights.count * memory / bytes);
+}
+
 Graph *model_plan(Model *model, Arena *arena, Capacity c, double more_bytes, Error *error) {
     if (max64(c.length, c.positions) > MAX_LENGTH || c.sequences > MAX_BATCH_ROWS / c.length ||
         c.cache_rows > MAX_BATCH_ROWS) {
@@ -30,22 +64,21 @@ Graph *model_plan(Model *model, Arena *arena, Capacity c, double more_bytes, Err
                   MAX_BATCH_ROWS);
         return NULL;
     }
-    Graph *graph = plan(model, arena, c);
-    if (c.training && !c.recompute &&
-        model_bytes(model, graph) + more_bytes > 0.7 * (double)usable_memory()) {
-        c.recompute = true;
-        Graph *lean = plan(model, arena, c);
-        if (model_bytes(model, lean) < 0.95 * model_bytes(model, graph)) graph = lean;
-    }
-    const char *remedy = c.training ? "choose a smaller --dim, --layers, --seq-len or --batch-size"
-                                    : "choose a shorter length";
+    const Backend *backend = model->weights.backend;
+    Graph *graph =
+        plan_within(model, arena, c, (backend->discrete ? 0.9 : 0.7) * (double)backend->memory - more_bytes);
     const char *what = c.training ? "training this model" : "running this model";
-    return memory_check(model_bytes(model, graph) + more_bytes, what, remedy, error) ? graph : NULL;
+    double bytes = model_bytes(model, graph) + more_bytes;
+    if (backend_check_memory(backend, bytes, what, "", error)) return graph;
+    backend_check_memory(backend, bytes, what, what_would_fit(model, arena, c, more_bytes), error);
+    return NULL;
 }
 
 bool model_start(Session *session, Model *model, Arena *arena, Capacity capacity, Error *error) {
-    if (!(session->graph = model_plan(model, arena, capacity, 0, error))) return false;
+    if (!(session->graph = model_plan(model, arena, capacity, 0, error)) ||
+        !model_check(model, session->graph, error))
+        return false;
     graph_allocate(session->graph);
-    session->batch = batch_new(arena, capacity);
+    session->batch = graph_batch(session->graph);
     return true;
 }

@@ -7,6 +7,7 @@ typedef struct Model Model;
 struct Model {
     Weights weights;
     void (*build)(const Model *, Graph *);
+    enum { UNCHECKED, FORWARD_CHECKED, BACKWARD_CHECKED } checked;
 };
 
 // Declares the weights, which have no memory until they are initialised or loaded.
@@ -17,6 +18,10 @@ bool model_open(Model *model, Arena *arena, Backend *backend, void (*build)(cons
 // `more_bytes`.
 Graph *model_plan(Model *model, Arena *arena, Capacity capacity, double more_bytes, Error *error);
 double model_bytes(const Model *model, const Graph *graph);
+
+// check.c. Fails unless a GPU agrees with the CPU on a small batch for a graph like this one. Works once for
+// a model.
+bool model_check(Model *model, const Graph *like, Error *error);
 
 // A graph that is ready to run, with a batch for it.
 typedef struct {

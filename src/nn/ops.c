@@ -1,8 +1,6 @@
 // The basic operations, each with its forward and backward pass side by side.
 #include "nn/ops.h"
 
-#include <math.h>
-
 Tensor *nn_weight(Graph *graph, WeightSpec spec) {
     Weight *weight = weights_declare(graph->weights, &spec);
     for (int64_t i = 0; i < graph->tensors.count; i++)
@@ -21,8 +19,20 @@ Tensor *nn_columns(Graph *graph, Tensor *in, int64_t first, int64_t count) {
     return view;
 }
 
+static void do_nothing(UNUSED const Call *c) {}
+
+Tensor *nn_reshape(Graph *graph, Tensor *in, int64_t cols) {
+    static const Op op = {"reshape", do_nothing, do_nothing, .adds_to_first = true};
+    Tensor *out = in->items ? graph_item_tensor(graph, in->items, in->each * in->cols / cols, cols, in->type)
+                            : graph_tensor(graph, in->extent == FIXED ? FIXED : PER_SEQUENCE,
+                                           rows_per_sequence(graph, in) * in->cols / cols, cols, in->type);
+    out->value_home = in;
+    out->reshaped = true;
+    return graph_add(graph, (Node){&op, {in}, .out = {out}}, NULL, 0);
+}
+
 static void features_forward(const Call *c) {
-    Matrix all = matrix_of(c->batch->features, c->batch->rows, c->out[0].cols);
+    Matrix all = matrix_of(c->resident->features, c->batch->rows, c->out[0].cols);
     c->kernels->add(c->team, c->out[0], (Matrix){0}, matrix_rows(all, c->slice.row, c->slice.rows),
                     (Dropout){0});
 }
@@ -33,11 +43,19 @@ Tensor *nn_features(Graph *graph, int64_t cols) {
                      0);
 }
 
+Tensor *nn_input_into(Graph *graph, Tensor *t, Fill *fill, void *context) {
+    int64_t rows = extent_is_common(t->extent) ? t->rows
+                                               : graph->capacity.sequences * rows_per_sequence(graph, t) *
+                                                     (t->items ? t->items->most : 1);
+    t->slot = graph_slot(graph, 4 * rows * t->cols);
+    t->fill = fill;
+    t->context = context;
+    return t;
+}
+
 Tensor *nn_input(Graph *graph, int64_t rows, int64_t cols, Fill *fill, void *context) {
-    Tensor *out = graph_tensor(graph, rows ? FIXED : PER_PLACE, rows, cols, F32);
-    out->fill = fill;
-    out->context = context;
-    return out;
+    return nn_input_into(graph, graph_tensor(graph, rows ? FIXED : PER_PLACE, rows, cols, F32), fill,
+                         context);
 }
 
 static Packed packed(const Call *c) {
@@ -56,30 +74,43 @@ void linear_forward(const Call *c, Matrix out, Matrix in, Matrix base) {
 }
 
 // din = dout W; dW = dout^T in; dbias = the sum of dout's rows.
-void linear_backward(const Call *c, Matrix din, Matrix dout, Matrix in, bool again) {
+void linear_backward(const Call *c, Team *weights, Matrix din, Matrix dout, Matrix in, bool again) {
     Matrix dweight = c->din[2], dbias = c->din[3];
     dweight.accumulate |= again;
     dbias.accumulate |= again;
     if (din.data) c->kernels->matmul(c->team, &(Matmul){din, dout, c->in[2], .b_packed = packed(c)});
-    if (dbias.data) c->kernels->sum_rows(c->team, dbias, dout);
-    if (dout.rows == 0)
-        clear_unless_adding(c, &dweight);
-    else if (dweight.data)
-        c->kernels->matmul(c->team, &(Matmul){dweight, dout, in, .a_transposed = true});
+    if (dbias.data) c->kernels->sum_rows(weights, dbias, dout);
+    if (dweight.data) c->kernels->matmul(weights, &(Matmul){dweight, dout, in, .a_transposed = true});
 }
 
 static void layer_forward(const Call *c) { linear_forward(c, c->out[0], c->in[1], c->in[0]); }
-static void layer_backward(const Call *c) { linear_backward(c, c->din[1], c->dout[0], c->in[1], false); }
+
+static void layer_backward(const Call *c) {
+    Matrix dout = c->out[1].data ? c->out[1] : c->dout[0];
+    if (c->out[1].data) c->kernels->add(c->team, dout, (Matrix){0}, c->dout[0], (Dropout){0});
+    linear_backward(c, call_aside(c), c->din[1], dout, c->in[1], false);
+}
 
 Tensor *nn_linear(Graph *graph, Linear l) {
-    static const Op op = {"linear", layer_forward, layer_backward, KEEPS_IN(1), .adds_to_first = true};
+    static const Op op = {"linear",
+                          layer_forward,
+                          layer_backward,
+                          KEEPS_IN(1),
+                          .backward_only = KEEPS_OUT(1),
+                          .adds_to_first = true,
+                          .works_aside = true};
     if (l.up)
         l.base = nn_linear(graph, (Linear){nn_linear(graph, (Linear){l.in, .weight = l.down}), l.up,
                                            .base = l.base, .exact = l.exact});
     linear_prepare(l);
     Type type = l.exact ? F32 : graph->operand;
     Tensor *out = tensor_like(graph, l.in, l.weight->rows, l.base ? l.base->type : type);
-    return graph_add(graph, (Node){&op, {l.base, l.in, l.weight, l.bias}, .out = {out}}, NULL, 0);
+    // A GPU's library needs the gradient as an operand, and the residual stream's goes on changing.
+    bool copies = graph->weights->backend->discrete && graph->capacity.training &&
+                  !extent_is_common(out->extent) &&
+                  (out->type != graph->operand || (l.base && graph->overlaps));
+    Tensor *dout = copies ? tensor_like(graph, out, out->cols, graph->operand) : NULL;
+    return graph_add(graph, (Node){&op, {l.base, l.in, l.weight, l.bias}, .out = {out, dout}}, NULL, 0);
 }
 
 static void norm_forward(const Call *c) {
@@ -129,9 +160,10 @@ Tensor *nn_multiply(Graph *graph, Tensor *a, Tensor *b) {
 // The settings hold the site's number in `key`.
 static Dropout dropout_of(const Call *c) {
     Dropout dropout = *(Dropout *)c->node->settings;
+    if (!dropout.rate) return dropout;
     Random stream = random_at(c->batch->key, dropout.key);
     dropout.key = (uint32_t)random_bits(&stream);
-    dropout.first_row = c->node->out[0]->extent == PER_TARGET ? c->slice.target : c->slice.row;
+    dropout.first_row = tensor_span(c->node->out[0], c->batch, &c->slice).first;
     return dropout;
 }
 
@@ -148,8 +180,7 @@ Tensor *nn_add(Graph *graph, Tensor *base, Tensor *in, double drop, bool whole_s
     Dropout dropout = {.rate = graph->capacity.training ? (float)drop : 0};
     if (!base && !dropout.rate) return in;
     if (dropout.rate) dropout.key = ++graph->dropouts;
-    if (whole_sequences)
-        dropout.sample_rows = in->extent == PER_TARGET ? graph->capacity.targets : graph->capacity.length;
+    if (whole_sequences) dropout.sample_rows = rows_per_sequence(graph, in);
     return graph_add(
         graph, (Node){&op, {base, in}, .out = {tensor_like(graph, in, in->cols, base ? F32 : in->type)}},
         &dropout, sizeof dropout);
@@ -164,7 +195,7 @@ typedef struct {
 } Selection;
 
 static Index index_of(const Call *c) {
-    const Batch *b = c->batch;
+    const Batch *b = c->resident;
     switch (((Selection *)c->node->settings)->by) {
     case BY_TOKEN: return (Index){b->token + c->slice.row, 0};
     case BY_PLACE:
@@ -211,29 +242,12 @@ Tensor *nn_pool(Graph *graph, Tensor *in) {
                        (Selection){BY_SEQUENCE, 1 / (float)graph->capacity.length});
 }
 
-static void apply_remap(const Call *c, Matrix out, Matrix in, bool transposed) {
-    Remap remap = *(Remap *)c->node->settings;
-    if (c->node->out[0]->extent != FIXED) remap.pieces *= out.rows;
-    c->kernels->remap(c->team, out, in, &remap, transposed);
-}
-
-static void remap_forward(const Call *c) { apply_remap(c, c->out[0], c->in[0], false); }
-static void remap_backward(const Call *c) { apply_remap(c, c->din[0], c->dout[0], true); }
-
-Tensor *nn_remap(Graph *graph, Tensor *in, int64_t rows, int64_t cols, Remap remap) {
-    static const Op op = {"remap", remap_forward, .backward = remap_backward};
-    Tensor *out = graph_tensor(graph, rows ? FIXED : in->extent, rows, cols, F32);
-    return graph_add(graph, (Node){&op, {in}, .out = {out}}, &remap, sizeof remap);
-}
-
 static void watch_forward(const Call *c) {
-    float largest = c->kernels->largest(c->team, c->in[0]),
-          *watched = (*(Graph **)c->node->settings)->watched + c->lane;
-    if (c->leader) *watched = fmaxf(*watched, largest);
+    c->kernels->largest(c->team, ((Totals *)c->graph->totals.device)->watched + c->lane, c->in[0]);
 }
 
 void nn_watch(Graph *graph, Tensor *in) {
     static const Op op = {"watch", .forward = watch_forward};
-    if (graph->capacity.training)
-        graph_add(graph, (Node){&op, .in = {in}}, (const void *)&graph, sizeof(Graph *));
+    graph->watches = graph->capacity.training;
+    if (graph->watches) graph_add(graph, (Node){&op, .in = {in}}, NULL, 0);
 }

@@ -7,10 +7,15 @@
 
 Tensor *nn_weight(Graph *graph, WeightSpec spec);
 Tensor *nn_columns(Graph *graph, Tensor *in, int64_t first, int64_t count); // a view; views must not overlap
+// The same values in rows of `cols`, as many for each sequence. `in` is not a view of columns.
+Tensor *nn_reshape(Graph *graph, Tensor *in, int64_t cols);
 Tensor *nn_features(Graph *graph, int64_t cols);
 
 // Values that the host computes for each batch: `rows` of them, or one for each place if that is 0.
 Tensor *nn_input(Graph *graph, int64_t rows, int64_t cols, Fill *fill, void *context);
+
+// The same for a new fp32 tensor of any extent. `fill` writes the rows of the whole batch.
+Tensor *nn_input_into(Graph *graph, Tensor *tensor, Fill *fill, void *context);
 
 // base + in weight^T + bias. The result has the base's type; without one, it is fp32 if `exact`.
 typedef struct {
@@ -34,17 +39,37 @@ Tensor *nn_lookup(Graph *graph, Tensor *table, Lookup by);
 Tensor *nn_pick_targets(Graph *graph, Tensor *in);
 Tensor *nn_pool(Graph *graph, Tensor *in); // the mean of each sequence, which has one target
 
-// `rows` and `cols` are the result's; with rows = 0, each row of `in` is mapped alike, in `remap.pieces`
-// pieces.
-typedef LIST(Term) Terms;
-Tensor *nn_remap(Graph *graph, Tensor *in, int64_t rows, int64_t cols, Remap remap);
-
 void nn_watch(Graph *graph, Tensor *in); // keeps its largest absolute value in graph->watched
+
+// remap.c
+
+// Run `to` of the result gets `weight` times run `from` of the input.
+typedef struct {
+    int32_t to, from;
+    float weight;
+} Term;
+typedef LIST(Term) Terms;
+
+// A fixed linear map. It applies alike to `pieces` equal pieces of dense values, each cut into runs of `run`.
+typedef struct {
+    Terms terms;
+    int64_t run, pieces;
+} Mapping;
+
+// `rows` and `cols` are the result's, which is fp32; with rows = 0, each row of `in` is mapped alike.
+Tensor *nn_remap(Graph *graph, Tensor *in, int64_t rows, int64_t cols, Mapping map);
+
+// Maps each sequence alike, to `rows` rows: windows, pools, and the patches of a convolution.
+Tensor *nn_remap_sequences(Graph *graph, Tensor *in, int64_t rows, int64_t cols, Type type, Mapping map);
 
 // loss.c
 
 // The head and the cross-entropy, for each target.
 void nn_loss(Graph *graph, Linear head, double smoothing);
+
+// The mean squared error of an fp32 tensor that holds capacity.values values for each sequence, its one
+// target.
+void nn_squared_error(Graph *graph, Tensor *prediction);
 
 // attention.c
 
@@ -52,6 +77,7 @@ typedef struct {
     Tensor *q, *k, *values[2], *bias;
     BiasKind bias_kind;
     int64_t heads, kv_heads;
+    int64_t window; // if not 0, each run of this many rows attends to itself, whatever the batch's masks
 } AttentionInputs;
 void nn_attention(Graph *graph, Tensor *out[2], AttentionInputs inputs);
 
@@ -70,8 +96,11 @@ Tensor *nn_turn_heads(Graph *graph, Tensor *weight, Tensor *turns, int64_t heads
 
 // For operations.
 
-static inline Tensor *tensor_like(Graph *graph, const Tensor *like, int64_t cols, Type type) {
-    return graph_tensor(graph, like->extent, like->rows, cols, type);
+// Rows for each sequence, of a tensor that has as many for all.
+static inline int64_t rows_per_sequence(const Graph *graph, const Tensor *t) {
+    return t->extent == PER_ROW      ? graph->capacity.length
+           : t->extent == PER_TARGET ? graph->capacity.targets
+                                     : t->each;
 }
 
 static inline void clear_unless_adding(const Call *call, Matrix *m) {
@@ -81,5 +110,6 @@ static inline void clear_unless_adding(const Call *call, Matrix *m) {
 
 // The two halves of a linear layer, with the weight in in[2] and the bias in in[3].
 void linear_forward(const Call *call, Matrix out, Matrix in, Matrix base);
-void linear_backward(const Call *call, Matrix din, Matrix dout, Matrix in, bool again);
+// `weights` is the team for their gradients.
+void linear_backward(const Call *call, Team *weights, Matrix din, Matrix dout, Matrix in, bool again);
 void linear_prepare(Linear linear);

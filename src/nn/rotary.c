@@ -17,7 +17,7 @@ static Rotations rotations_of(const Call *c, const Matrix *in, const Matrix *out
     const Settings *s = settings_of(c);
     return (Rotations){.out = out[0],
                        .generators = in[0],
-                       .coordinates = c->batch->coordinates,
+                       .coordinates = c->resident->coordinates,
                        .blocks = s->blocks,
                        .amplitude = s->amplitude ? *s->amplitude : 1};
 }
@@ -25,7 +25,7 @@ static Rotations rotations_of(const Call *c, const Matrix *in, const Matrix *out
 // Sequences of unequal length, when they are decoded together, use few of the places between them.
 static void rotations_forward(const Call *c) {
     const Batch *b = c->batch;
-    const bool sparse = 16 * b->rows < b->places;
+    const bool sparse = 16 * b->rows < b->places && !c->graph->weights->backend->discrete;
     for (int64_t row = 0; row < (sparse ? b->rows : 1); row++) {
         Rotations rotations = rotations_of(c, c->in, c->out);
         if (sparse) {
@@ -48,7 +48,7 @@ Tensor *nn_rotations(Graph *graph, Tensor *generators, Blocks blocks, const floa
 }
 
 static Rotate rotate_of(const Call *c, const Matrix *in, const Matrix *out) {
-    Index row = {c->node->in[1]->extent == PER_PLACE ? c->batch->place + c->slice.row : NULL,
+    Index row = {c->node->in[1]->extent == PER_PLACE ? c->resident->place + c->slice.row : NULL,
                  c->batch->first_place};
     return (Rotate){.out = out[0],
                     .in = in[0],

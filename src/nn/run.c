@@ -2,12 +2,10 @@
 #include "base/machine.h"
 #include "nn/graph.h"
 
-#include <math.h>
-#include <string.h>
-
 typedef struct {
     Graph *graph;
     const Batch *batch;
+    Batch resident;
     int lanes; // that have work
 } Run;
 
@@ -19,46 +17,99 @@ typedef struct {
     bool later_slice; // so gradients that outlive a slice are added to
 } Pass;
 
-static Matrix view(const Pass *pass, const Tensor *tensor, bool gradient) {
-    if (!tensor || (gradient && !tensor->gradient_written)) return (Matrix){0};
-    if (tensor->weight && !gradient) return tensor->weight->value;
-    const Graph *graph = pass->run->graph;
-    const Tensor *home = tensor;
-    int64_t col = 0, lane = pass->worker->lane;
-    for (const Tensor *next; (next = gradient ? home->gradient_home : home->value_home); home = next)
-        col += home->first_col;
-    char *memory = !extent_is_common(home->extent) ? graph->lane_memory + lane * graph->lane_bytes
-                   : gradient ? (char *)(graph->gradients + lane * graph->gradient_floats)
-                              : graph->common;
-    memory += (gradient ? home->gradient : home->value).offset + col * type_size(home->type);
-    int64_t rows = tensor->rows;
-    if (tensor->extent == PER_PLACE) rows = pass->run->batch->places;
-    if (tensor->extent == PER_ROW) rows = pass->slice.rows;
-    if (tensor->extent == PER_TARGET) rows = pass->slice.targets;
-    return (Matrix){memory, rows, tensor->cols, home->cols, tensor->type, false};
+Span tensor_span(const Tensor *t, const Batch *batch, const Slice *s) {
+    switch (t->extent) {
+    case PER_PLACE: return (Span){0, batch->places};
+    case PER_ROW: return (Span){s->row, s->rows};
+    case PER_TARGET: return (Span){s->target, s->targets};
+    case PER_SEQUENCE: return (Span){s->sequence * t->each, s->sequences * t->each};
+    case PER_ITEM: {
+        const int32_t *start = (const int32_t *)slot_in(batch, t->items->start) + s->sequence;
+        return (Span){start[0] * t->each, (start[s->sequences] - start[0]) * t->each};
+    }
+    default: return (Span){0, t->rows};
+    }
 }
 
-static void run_node(const Pass *pass, Node *node, bool backward) {
+// Of a tensor that has its own memory.
+static char *address(const Pass *pass, const Tensor *t, bool gradient) {
+    const Graph *graph = pass->run->graph;
+    int64_t lane = pass->worker->lane, offset = (gradient ? t->gradient : t->value).offset;
+    if (t->weight && !gradient) return t->weight->resident.data;
+    if (t->fill)
+        return (char *)slot_in(&pass->run->resident, t->slot) +
+               4 * t->cols * tensor_span(t, pass->run->batch, &pass->slice).first;
+    if (!extent_is_common(t->extent)) return graph->lane_memory + lane * graph->lane_bytes + offset;
+    return (gradient ? (char *)(graph->gradients + lane * graph->gradient_floats) : graph->common) + offset;
+}
+
+static Matrix view(const Pass *pass, const Tensor *tensor, bool gradient) {
+    if (!tensor || (gradient && !tensor->gradient_written)) return (Matrix){0};
+    const Tensor *home = tensor;
+    int64_t col = 0, stride = 0;
+    for (const Tensor *next; (next = gradient ? home->gradient_home : home->value_home); home = next) {
+        col += home->first_col;
+        if (home->reshaped && !stride) stride = home->cols;
+    }
+    return (Matrix){address(pass, home, gradient) + col * type_size(home->type),
+                    tensor_span(tensor, pass->run->batch, &pass->slice).count,
+                    tensor->cols,
+                    stride ? stride : home->cols,
+                    tensor->type,
+                    false};
+}
+
+Team *call_aside(const Call *c) {
+    if (c->aside != c->team) c->graph->weights->backend->wait(c->aside, c->team);
+    return c->aside;
+}
+
+static void await_aside(const Pass *pass) {
+    const Graph *graph = pass->run->graph;
+    if (graph->overlaps) graph->weights->backend->wait(pass->worker->team, pass->worker->aside);
+}
+
+static void call_node(const Pass *pass, Node *node, bool backward) {
     const Worker *worker = pass->worker;
-    bool timed = worker->leader && worker->lane == 0;
-    double start = timed ? seconds_now() : 0;
-    Call call = {worker->kernels,  worker->team,        worker->leader, worker->lane, node,
-                 pass->run->batch, .slice = pass->slice};
+    const Run *run = pass->run;
+    Call call = {.kernels = worker->kernels,
+                 .team = worker->team,
+                 .aside = run->graph->overlaps && !run->graph->profile && !node->common ? worker->aside
+                                                                                        : worker->team,
+                 .lane = worker->lane,
+                 .graph = run->graph,
+                 .node = node,
+                 .batch = run->batch,
+                 .resident = &run->resident,
+                 .slice = pass->slice};
     for (int i = 0; i < MAX_INPUTS; i++) {
         call.in[i] = view(pass, node->in[i], false);
         if (!backward || !node->in[i]) continue;
+        bool common = extent_is_common(node->in[i]->extent);
         call.din[i] = view(pass, node->in[i], true);
-        call.din[i].accumulate =
-            node->accumulates[i] || (pass->later_slice && extent_is_common(node->in[i]->extent));
+        call.din[i].accumulate = node->accumulates[i] || (pass->later_slice && common);
+        if (node->accumulates[i] && node->in[i]->written_aside && !node->op->works_aside) await_aside(pass);
     }
     for (int i = 0; i < MAX_OUTPUTS; i++) {
         call.out[i] = view(pass, node->out[i], false);
         if (backward) call.dout[i] = view(pass, node->out[i], true);
     }
     (backward ? node->op->backward : node->op->forward)(&call);
-    if (backward && node->op->adds_to_first && call.din[0].data && call.din[0].data != call.dout[0].data)
-        call.kernels->add(call.team, call.din[0], (Matrix){0}, call.dout[0], (Dropout){0});
+    Matrix din = call.din[0], dout = call.dout[0];
+    if (!backward || !node->op->adds_to_first || !din.data || din.data == dout.data) return;
+    if (node->out[0]->reshaped) dout = (Matrix){dout.data, din.rows, din.cols, din.cols, dout.type, false};
+    call.kernels->add(call.team, din, (Matrix){0}, dout, (Dropout){0});
+}
+
+static void run_node(const Pass *pass, Node *node, bool backward) {
+    const Worker *worker = pass->worker;
+    const Backend *backend = pass->run->graph->weights->backend;
+    bool marked = backend->discrete && pass->run->graph->profile,
+         timed = !backend->discrete && worker->leader && worker->lane == 0;
+    double start = timed ? seconds_now() : 0;
+    call_node(pass, node, backward);
     if (timed) node->seconds[backward] += seconds_now() - start;
+    if (marked) backend->mark(worker->team, node->seconds + backward);
 }
 
 static void run_forward(const Pass *pass, bool common, int64_t first, int64_t end) {
@@ -99,6 +150,24 @@ static int64_t first_group(const Run *run, int lane) {
     return lane ? clamp64(group, first_group(run, lane - 1) + 1, b->groups - (run->lanes - lane)) : 0;
 }
 
+static Slice slice_of(const Batch *b, int64_t group, int64_t end) {
+    int64_t row = b->group_start[group], end_row = b->group_start[end],
+            target = count_below(b->target_row, b->targets, row);
+    Slice s = {.group = group,
+               .groups = end - group,
+               .sequence = b->sequence[row],
+               .sequences = b->sequence[end_row - 1] + 1 - b->sequence[row],
+               .row = row,
+               .rows = end_row - row,
+               .target = target,
+               .targets = count_below(b->target_row, b->targets, end_row) - target};
+    for (; group < end; group++)
+        s.most_rows = max64(s.most_rows, b->group_start[group + 1] - b->group_start[group]);
+    for (; row < end_row; row += b->after[row] + 1)
+        s.most_keys = max64(s.most_keys, b->before[row] + b->after[row] + 1);
+    return s;
+}
+
 static void run_lane(const Worker *worker, void *context) {
     const Run *run = context;
     const Batch *b = run->batch;
@@ -111,55 +180,68 @@ static void run_lane(const Worker *worker, void *context) {
         next = group + 1;
         while (next < end && b->group_start[next] - row < even && b->group_start[next + 1] - row <= most)
             next++;
-        int64_t target = count_below(b->target_row, b->targets, row);
-        pass.slice =
-            (Slice){.group = group,
-                    .groups = next - group,
-                    .row = row,
-                    .rows = b->group_start[next] - row,
-                    .target = target,
-                    .targets = count_below(b->target_row, b->targets, b->group_start[next]) - target};
+        pass.slice = slice_of(b, group, next);
         run_forward(&pass, false, 0, run->graph->nodes.count);
         run_backward(&pass, false);
+        await_aside(&pass);
         pass.later_slice = true;
     }
 }
 
-static void run_common(const Worker *worker, void *run) {
-    run_forward(&(Pass){run, worker, .later_slice = false}, true, 0, ((Run *)run)->graph->nodes.count);
+static void run_common(const Worker *worker, void *context) {
+    const Pass pass = {context, worker, .later_slice = false};
+    const Graph *graph = pass.run->graph;
+    if (graph->watches)
+        worker->kernels->add(worker->team,
+                             matrix_of(((Totals *)graph->totals.device)->watched, 1, graph->lanes),
+                             (Matrix){0}, (Matrix){0}, (Dropout){0});
+    if (graph->profile && graph->weights->backend->discrete)
+        graph->weights->backend->mark(worker->team, NULL);
+    run_forward(&pass, true, 0, graph->nodes.count);
 }
 
-static double sum_lanes(const Pass *pass, int64_t first, int64_t count) {
+static void sum_lanes(const Pass *pass, double *squares, int64_t first, int64_t count) {
     const Graph *graph = pass->run->graph;
     Matrix copies = {graph->gradients + first, pass->run->lanes, count, graph->gradient_floats, F32, false};
-    return pass->worker->kernels->reduce(pass->worker->team, copies);
+    pass->worker->kernels->reduce(pass->worker->team, squares, copies);
 }
 
 static void finish_gradients(const Worker *worker, void *context) {
     const Pass pass = {context, worker, .later_slice = false};
-    Graph *graph = pass.run->graph;
+    const Graph *graph = pass.run->graph;
+    if (!graph->capacity.training) return;
     for (int64_t i = 0; i < graph->tensors.count && pass.run->lanes > 1; i++) {
         const Tensor *t = graph->tensors.items[i];
         if (t->summed_over_lanes && !t->weight)
-            sum_lanes(&pass, t->gradient.offset / 4, view(&pass, t, true).rows * t->cols);
+            sum_lanes(&pass, NULL, t->gradient.offset / 4, view(&pass, t, true).rows * t->cols);
     }
     run_backward(&pass, true);
-    double squares = sum_lanes(&pass, 0, graph->weights->capacity);
-    if (worker->leader) graph->gradient_norm = sqrt(squares);
+    sum_lanes(&pass, &((Totals *)graph->totals.device)->squares, 0, graph->weights->capacity);
+}
+
+static void run_whole(const Worker *worker, void *run) {
+    run_common(worker, run);
+    run_lane(worker, run);
+    finish_gradients(worker, run);
+}
+
+void graph_start(Graph *graph, Batch *batch) {
+    Backend *backend = graph->weights->backend;
+    Run run = {graph, batch, *batch, (int)min64(graph->lanes, batch->groups)};
+    if (!run.lanes) return;
+    batch_lay_out(&run.resident, graph->capacity, graph->slot_bytes, batch->memory.device);
+    if (graph->lanes == 1) {
+        backend_run(backend, 1, run_whole, &run);
+    } else {
+        backend_run(backend, 1, run_common, &run);
+        backend_run(backend, graph->lanes, run_lane, &run);
+        backend_run(backend, 1, finish_gradients, &run);
+    }
+    graph_fetch_results(graph, batch);
 }
 
 void graph_run(Graph *graph, Batch *batch) {
-    Backend *backend = graph->weights->backend;
-    Run run = {graph, batch, (int)min64(graph->lanes, batch->groups)};
-    if (!run.lanes) return;
-    for (int64_t i = 0; i < graph->preparations.count; i++)
-        graph->preparations.items[i].prepare(batch, graph->preparations.items[i].context);
-    memset(graph->watched, 0, graph->lanes * sizeof(float));
-    for (int64_t i = 0; i < graph->tensors.count; i++) {
-        const Tensor *t = graph->tensors.items[i];
-        if (t->fill && t->value.bytes) t->fill((float *)(graph->common + t->value.offset), batch, t->context);
-    }
-    backend_run(backend, 1, run_common, &run);
-    backend_run(backend, graph->lanes, run_lane, &run);
-    if (graph->capacity.training) backend_run(backend, 1, finish_gradients, &run);
+    graph_prepare(graph, batch);
+    graph_start(graph, batch);
+    graph_finish(graph, batch);
 }

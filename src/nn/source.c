@@ -4,7 +4,7 @@
 bool measure_start(Session *session, Model *model, Arena *arena, const Source *source, Error *error) {
     Capacity capacity = source->capacity;
     if (!capacity.sequences)
-        capacity.sequences = clamp64(4096 * (int64_t)model->weights.backend->threads / capacity.length, 1,
+        capacity.sequences = clamp64(4096 * (int64_t)model->weights.backend->lanes / capacity.length, 1,
                                      source->examples ? source->examples : INT64_MAX);
     return model_start(session, model, arena, capacity, error);
 }

@@ -108,7 +108,7 @@ static Linear with_adapter(Stack *s, Linear linear) {
     weight->down = down->weight;
     weight->up = up->weight;
     linear.down = down;
-    linear.up = nn_remap(g, up, rows, parts * rank, (Remap){diagonal.items, diagonal.count, rank, 1});
+    linear.up = nn_remap(g, up, rows, parts * rank, (Mapping){diagonal, rank, 1});
     return linear;
 }
 

@@ -25,10 +25,8 @@ Weight *weights_declare(Weights *weights, const WeightSpec *spec) {
 }
 
 static int64_t packed_bytes(const Weights *weights, const Weight *weight, bool transposed) {
-    const Kernels *kernels = weights->backend->kernels;
-    Matrix m = weight->value;
-    if (transposed) return weight->wants_transposed ? kernels->packed_bytes(m.cols, m.rows) : 0;
-    return weight->wants_plain ? kernels->packed_bytes(m.rows, m.cols) : 0;
+    bool wanted = transposed ? weight->wants_transposed : weight->wants_plain;
+    return wanted ? weights->backend->kernels->packed_bytes(weight->value, transposed) : 0;
 }
 
 double weights_bytes(const Weights *weights) {
@@ -39,20 +37,18 @@ double weights_bytes(const Weights *weights) {
 }
 
 void weights_allocate(Weights *weights) {
-    if (weights->list.items[0]->value.data) return;
-    float *values = NEW(weights->arena, float, weights->count + 16 * weights->list.count);
+    if (weights->values.host) return;
+    weights->values =
+        mirror_new(weights->backend, weights->arena, 4 * (weights->count + 16 * weights->list.count), false);
+    float *values = (float *)weights->values.host;
     for (int64_t i = 0; i < weights->list.count; i++) {
-        Matrix *value = &weights->list.items[i]->value;
-        value->data = values;
-        values += round_up(value->rows * value->cols, 16);
+        Weight *weight = weights->list.items[i];
+        weight->value.data = values;
+        weight->resident = weight->value;
+        weight->resident.data = on_device(weights->values, values);
+        values += round_up(weight->value.rows * weight->value.cols, 16);
     }
 }
-
-typedef struct {
-    const Weights *weights;
-    uint64_t seed;
-    bool only_optional;
-} Initialisation;
 
 static void draw(float *values, int64_t count, const WeightSpec *spec, Random random) {
     for (int64_t i = 0; i < count; i++)
@@ -60,28 +56,24 @@ static void draw(float *values, int64_t count, const WeightSpec *spec, Random ra
                             (spec->span ? spec->span * random_uniform(&random) : 0));
 }
 
-static void initialise(const Worker *worker, void *context) {
+static void start(Weights *weights, uint64_t seed, bool only_optional) {
     enum { SPAN = 4096 };
-    const Initialisation *job = context;
-    for (int64_t i = 0; i < job->weights->list.count; i++) {
-        const Weight *weight = job->weights->list.items[i];
-        if (job->only_optional && !weight->spec.optional) continue;
+    weights_allocate(weights);
+    weights->sent = false;
+#pragma omp parallel num_threads(weights->backend->threads)
+    for (int64_t i = 0; i < weights->list.count; i++) {
+        const Weight *weight = weights->list.items[i];
+        if (only_optional && !weight->spec.optional) continue;
         float *values = weight->value.data;
         EACH_PART (part, weight) {
             int64_t count = part->rows * weight->spec.cols;
-            Random stream = random_named(job->seed, part->name);
-            for (int64_t span = worker->lane; span * SPAN < count; span += job->weights->backend->threads)
-                draw(values + span * SPAN, min64(SPAN, count - span * SPAN), &weight->spec,
-                     random_at(stream, span));
+            Random stream = random_named(seed, part->name);
+#pragma omp for nowait
+            for (int64_t at = 0; at < count; at += SPAN)
+                draw(values + at, min64(SPAN, count - at), &weight->spec, random_at(stream, at / SPAN));
             values += count;
         }
     }
-}
-
-static void start(Weights *weights, uint64_t seed, bool only_optional) {
-    weights_allocate(weights);
-    backend_run(weights->backend, weights->backend->threads, initialise,
-                &(Initialisation){weights, seed, only_optional});
 }
 
 void weights_initialise(Weights *weights, uint64_t seed) { start(weights, seed, false); }
@@ -96,12 +88,12 @@ static void pack(const Worker *worker, void *context) {
     const Packing *job = context;
     for (int64_t i = 0; i < job->weights->list.count; i++)
         if (job->stale[i].transposed || job->stale[i].plain)
-            worker->kernels->pack(worker->team, job->stale[i], job->weights->list.items[i]->value);
+            worker->kernels->pack(worker->team, job->stale[i], job->weights->list.items[i]->resident);
 }
 
 static int64_t missing_bytes(const Weights *weights, const Weight *weight, bool transposed) {
     const void *copy = transposed ? weight->packed.transposed : weight->packed.plain;
-    return copy ? 0 : round_up(packed_bytes(weights, weight, transposed), 64);
+    return copy ? 0 : round_up(packed_bytes(weights, weight, transposed), 256);
 }
 
 void weights_pack(Weights *weights, bool all) {
@@ -110,8 +102,11 @@ void weights_pack(Weights *weights, bool all) {
     int64_t bytes = 0;
     for (int64_t i = 0; i < weights->list.count; i++)
         bytes += missing_bytes(weights, list[i], false) + missing_bytes(weights, list[i], true);
-    char *block =
-        arena_alloc(weights->arena, bytes, 1); // one for all, so that small weights get huge pages too
+    // One block for all, so that small weights get huge pages too.
+    char *block = DEVICE_NEW(weights->backend, weights->arena, char, bytes);
+    all |= !weights->sent;
+    if (all) mirror_upload(weights->backend, weights->values, false);
+    weights->sent = true;
     Packed *stale = NEW(&scratch, Packed, weights->list.count);
     for (int64_t i = 0; i < weights->list.count; i++) {
         int64_t plain = missing_bytes(weights, list[i], false),
@@ -122,4 +117,9 @@ void weights_pack(Weights *weights, bool all) {
         block += plain + transposed;
     }
     backend_run(weights->backend, 1, pack, &(Packing){weights, stale});
+}
+
+void weights_fetch(const Weights *weights) {
+    if (weights->sent) mirror_download(weights->backend, weights->values);
+    backend_finish(weights->backend);
 }

@@ -3,7 +3,7 @@
 
 #include "base/random.h"
 #include "base/safetensors.h"
-#include "kernels/kernels.h"
+#include "kernels/backend.h"
 
 // How the optimiser treats a weight.
 typedef enum {
@@ -43,7 +43,8 @@ typedef struct {
 typedef struct Weight Weight;
 struct Weight {
     WeightSpec spec;
-    Matrix value;
+    Matrix value;    // the host's; while a GPU trains, as of the last weights_fetch
+    Matrix resident; // the back end's
     Packed packed;
     bool wants_transposed, wants_plain; // packed copies
     int64_t offset;                     // in a block of gradients
@@ -60,6 +61,8 @@ typedef struct {
     json_t *places;   // first name to index
     int64_t count;    // values in all
     int64_t capacity; // floats in a block of gradients
+    Mirror values;
+    bool sent; // the back end has the values
 } Weights;
 
 // NOLINTBEGIN(bugprone-macro-parentheses): `part` is declared here
@@ -87,5 +90,7 @@ bool weights_load(Weights *weights, const Safetensors *files, bool adapting, Err
 bool weights_save(const Weights *weights, const char *path, StoredType type, const json_t *metadata,
                   Error *error);
 
-// Makes the packed copies that are missing; with `all`, also those whose values were changed by hand.
+// Gives the back end the values and the packed copies that it lacks; with `all`, after changes by hand, all
+// of them.
 void weights_pack(Weights *weights, bool all);
+void weights_fetch(const Weights *weights); // brings the host's values up to date

@@ -42,6 +42,7 @@ static float *transpose(float *out, const float *in, int64_t rows, int64_t cols)
 bool weights_load(Weights *weights, const Safetensors *files, bool adapting, Error *error) {
     SCOPED_ARENA(scratch);
     weights_allocate(weights);
+    weights->sent = false;
     Pieces pieces = {0};
     for (int64_t i = 0; i < weights->list.count; i++)
         add_pieces(&pieces, &scratch, weights->list.items[i], weights->list.items[i]->value.data);
@@ -79,6 +80,7 @@ static float *merged_values(Arena *arena, const Weight *weight) {
 bool weights_save(const Weights *weights, const char *path, StoredType type, const json_t *metadata,
                   Error *error) {
     SCOPED_ARENA(scratch);
+    weights_fetch(weights);
     Pieces pieces = {0};
     for (int64_t i = 0; i < weights->list.count; i++)
         add_pieces(&pieces, &scratch, weights->list.items[i],

@@ -47,7 +47,7 @@ static inline void add_term(Stack *s, Terms *terms, int64_t to, int64_t from, do
 }
 
 static inline Tensor *map_values(Stack *s, Tensor *in, int64_t rows, int64_t cols, Terms terms) {
-    return nn_remap(s->graph, in, rows, cols, (Remap){terms.items, terms.count, 1, 1});
+    return nn_remap(s->graph, in, rows, cols, (Mapping){terms, 1, 1});
 }
 
 // Encodings that others build on.

@@ -38,10 +38,9 @@ static Tensor *input(Stack *s) {
     Terms terms = {0};
     for (int64_t patch = 0; patch < patches; patch++)
         add_taps(s, &terms, patch, 0, (Term){(int32_t)patch + g->class_token, 0, 1});
-    return nn_lookup(
-        s->graph,
-        nn_remap(s->graph, table, patches + g->class_token, dim, (Remap){terms.items, terms.count, dim, 1}),
-        BY_PLACE);
+    return nn_lookup(s->graph,
+                     nn_remap(s->graph, table, patches + g->class_token, dim, (Mapping){terms, dim, 1}),
+                     BY_PLACE);
 }
 
 const Encoding ENCODING_LEARNED = {.name = "learned",

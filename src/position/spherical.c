@@ -49,9 +49,8 @@ static Rotation turn_triplets(Stack *s, Tensor *frequencies, int64_t heads, bool
     }
     Tensor *phasors = nn_rotations(s->graph, map_values(s, frequencies, axes, cols, spread),
                                    (Blocks){2 * combinations * n, 2}, NULL);
-    return rotation_of(
-        nn_remap(s->graph, phasors, 0, heads * 9 * n, (Remap){entries.items, entries.count, n, heads}),
-        (Blocks){3 * n, 3});
+    return rotation_of(nn_remap(s->graph, phasors, 0, heads * 9 * n, (Mapping){entries, n, heads}),
+                       (Blocks){3 * n, 3});
 }
 
 static void fill_frequencies(float *out, const Batch *batch, void *positions) {

@@ -16,7 +16,7 @@ static void set_state(Stack *s, Tensor *z) { s->rotation = rotation_of(z, s->rot
 static Tensor *repeat(Stack *s, Tensor *in, int64_t rows, int64_t cols, int64_t copies, int64_t run) {
     Terms terms = {0};
     for (int64_t i = 0; i < copies; i++) add_term(s, &terms, i, 0, 1);
-    return nn_remap(s->graph, in, rows, cols, (Remap){terms.items, terms.count, run, 1});
+    return nn_remap(s->graph, in, rows, cols, (Mapping){terms, run, 1});
 }
 
 // [rows, key heads x state width]. The start has one row for each place, and one head.
@@ -59,7 +59,7 @@ static Tensor *block_diagonal(Stack *s, Tensor *matrix, int64_t rows, int64_t co
     Terms terms = {0};
     for (int64_t row = 0; row < heads * rows; row++)
         add_term(s, &terms, row * heads + row / rows, row % rows, 1);
-    return nn_remap(s->graph, matrix, heads * rows, heads * cols, (Remap){terms.items, terms.count, cols, 1});
+    return nn_remap(s->graph, matrix, heads * rows, heads * cols, (Mapping){terms, cols, 1});
 }
 
 // z += Wdown diag(silu(Wx y)) Wup z: along the heads; or, in the ablations, along each head's channels or

@@ -224,7 +224,7 @@ json_t *inspect(Arena *arena, const Inspection *job, Error *error) {
     Layers layers = add_taps(graph, looks, looks && job->positions->hooks.values);
     graph_plan(graph);
     graph_allocate(graph);
-    Batch *batch = batch_new(&scratch, capacity);
+    Batch *batch = graph_batch(graph);
     json_t *result = json_keep(arena, json_object());
     int64_t samples = !looks ? 1 : source->examples ? min64(job->samples, source->examples) : job->samples;
     for (int64_t i = 0; i < samples; i++) {

@@ -14,11 +14,12 @@ typedef struct {
 typedef struct {
     OptimizerConfig config;
     Weights *weights;
-    float *means, *squares; // laid out as gradients are; Muon has no squares, so their pages stay untouched
-    int lanes;              // Muon's matrices are dealt out to these
-    int *lane_of;           // by weight
-    int64_t largest, side;  // of Muon's weights: values in one; the short side of a part
-    char *scratch;          // for each lane
+    Mirror means, squares; // laid out as gradients are; Muon has no squares, so their pages stay untouched
+    Update *updates;       // AdamW's, of the current step
+    int lanes;             // Muon's matrices are dealt out to these
+    int *lane_of;          // by weight
+    int64_t largest, side; // of Muon's weights: values in one; the short side of a part
+    char *scratch;         // for each lane
 } Optimizer;
 
 // Has no memory until optimizer_allocate.

@@ -30,25 +30,45 @@ double trainer_bytes(const Trainer *t) {
     return model_bytes(t->model, t->session.graph) + optimizer_bytes(&t->optimizer);
 }
 
-void trainer_allocate(Trainer *t) {
+bool trainer_allocate(Trainer *t, Error *error) {
     Graph *graph = t->session.graph;
+    if (!model_check(t->model, graph, error)) return false;
     graph_allocate(graph);
     optimizer_allocate(&t->optimizer, graph->arena);
-    t->session.batch = batch_new(graph->arena, graph->capacity);
+    t->session.batch = graph_batch(graph);
+    t->next = graph->weights->backend->discrete ? graph_batch(graph) : NULL;
+    t->next_step = -1;
     t->numbers = NEW(graph->arena, int64_t, t->recipe.batch_size);
+    return true;
+}
+
+static bool prepare_batch(Trainer *t, Batch *batch, int64_t step, Error *error) {
+    for (int64_t i = 0; i < t->recipe.batch_size; i++) t->numbers[i] = step * t->recipe.batch_size + i;
+    batch_clear(batch);
+    batch->key = random_at(random_named(t->recipe.seed, "step"), step);
+    if (!t->source->fill(t->source, batch, t->numbers, t->recipe.batch_size, error)) return false;
+    graph_prepare(t->session.graph, batch);
+    return true;
 }
 
 bool trainer_gradients(Trainer *t, Error *error) {
-    Batch *batch = t->session.batch;
     Graph *graph = t->session.graph;
-    for (int64_t i = 0; i < t->recipe.batch_size; i++) t->numbers[i] = t->step * t->recipe.batch_size + i;
-    batch_clear(batch);
-    batch->key = random_at(random_named(t->recipe.seed, "step"), t->step);
-    if (!t->source->fill(t->source, batch, t->numbers, t->recipe.batch_size, error)) return false;
-    graph_run(graph, batch);
-    t->loss = t->state_size = 0;
-    for (int64_t i = 0; i < batch->targets; i++) t->loss += batch->loss[i] / (double)batch->targets;
-    for (int lane = 0; lane < graph->lanes; lane++) t->state_size = fmax(t->state_size, graph->watched[lane]);
+    Batch *batch = t->session.batch;
+    if (t->next_step == t->step) {
+        t->session.batch = t->next;
+        t->next = batch;
+        batch = t->session.batch;
+    } else if (!prepare_batch(t, batch, t->step, error)) {
+        return false;
+    }
+    graph_start(graph, batch);
+    // A failure comes again, and is reported, at its own step.
+    t->next_step = t->next && prepare_batch(t, t->next, t->step + 1, &(Error){0}) ? t->step + 1 : -1;
+    graph_finish(graph, batch);
+    t->loss = 0;
+    for (int64_t i = 0; i < batch->targets; i++) t->loss += batch->loss[i];
+    t->loss /= (double)max64(1, batch->targets);
+    t->state_size = graph->watched;
     if (isfinite(t->loss) && isfinite(graph->gradient_norm)) return true;
     return FAIL(error, "the %s is not finite at step %" PRId64 "; train again with a lower --lr",
                 isfinite(t->loss) ? "gradient" : "loss", t->step + 1);
@@ -62,6 +82,7 @@ void trainer_update(Trainer *t) {
                                                    .gradient_scale = scale,
                                                    .rate = recipe_rate(&t->recipe, t->step),
                                                    .number = t->step + 1});
+    if (graph->profile) backend_finish(graph->weights->backend);
     t->step++;
     t->update_seconds += seconds_now() - start;
 }
@@ -71,10 +92,13 @@ static int ascending(const void *a, const void *b) {
 }
 
 double trainer_time(Trainer *t, int64_t steps, double seconds, Error *error) {
-    // The first step's page faults would distort the time and a profile.
-    if (!trainer_gradients(t, error)) return 0;
-    trainer_update(t);
+    // Page faults would distort the first step's time, and on a GPU the making of graphs that of a few more.
     const Graph *graph = t->session.graph;
+    for (int warm = graph->weights->backend->discrete ? 5 : 1; warm; warm--) {
+        if (!trainer_gradients(t, error)) return 0;
+        trainer_update(t);
+    }
+    t->first_timed = t->step;
     for (int64_t i = 0; i < graph->nodes.count; i++)
         graph->nodes.items[i]->seconds[0] = graph->nodes.items[i]->seconds[1] = 0;
     t->update_seconds = 0;

@@ -24,18 +24,22 @@ typedef struct {
     const Source *source;
     Session session;
     Optimizer optimizer;
-    int64_t *numbers; // of the batch's examples
-    int64_t step;     // updates so far
+    Batch *next;       // a GPU is sent the next step's batch while it works on this one
+    int64_t next_step; // whose batch that is, or -1
+    int64_t *numbers;  // of the batch's examples
+    int64_t step;      // updates so far
 
     // Of the last batch.
     double loss, state_size;
-    double update_seconds; // in all
+
+    double update_seconds; // in all,
+    int64_t first_timed;   // from this step on
 } Trainer;
 
 // Fails if training would not fit in memory. Allocates little.
 Trainer *trainer_plan(Arena *arena, Model *model, const Source *source, const Recipe *recipe, Error *error);
 double trainer_bytes(const Trainer *trainer);
-void trainer_allocate(Trainer *trainer); // once the weights have their values
+bool trainer_allocate(Trainer *trainer, Error *error); // once the weights have their values
 
 // Fails if the loss or a gradient is not finite.
 bool trainer_gradients(Trainer *trainer, Error *error);

@@ -9,19 +9,11 @@ typedef struct {
     Error *errors;  // [lanes]
 } ImageSource;
 
-typedef struct {
-    const ImageSource *source;
-    Batch *batch;
-    const int64_t *numbers;
-} Job;
-
-static void load_images(const Worker *worker, void *context) {
-    const Job *job = context;
-    const ImageSource *s = job->source;
+static void load_images(const ImageSource *s, Batch *batch, const int64_t *numbers, int lane) {
     const Images *images = &s->images;
-    Batch *batch = job->batch;
+
     int64_t values = image_value_count(images->vit->image), count = images->split.count;
-    Image image = {images->vit->image, s->scratch + worker->lane * values * (1 + AUGMENT_SCRATCH_IMAGES),
+    Image image = {images->vit->image, s->scratch + lane * values * (1 + AUGMENT_SCRATCH_IMAGES),
                    images->vit->config.fit};
     Augmenter augmenter = {.dataset = images->dataset,
                            .split = &images->split,
@@ -29,17 +21,15 @@ static void load_images(const Worker *worker, void *context) {
                            .partners = count,
                            .augmentation = images->augmentation,
                            .scratch = image.values + values};
-    for (int64_t i = batch->sequences * worker->lane / s->lanes;
-         i < batch->sequences * (worker->lane + 1) / s->lanes; i++) {
-        int64_t number = job->numbers[i];
+    for (int64_t i = batch->sequences * lane / s->lanes; i < batch->sequences * (lane + 1) / s->lanes; i++) {
+        int64_t number = numbers[i];
         int64_t index = images->shuffled
                             ? random_permuted(random_at(random_named(images->seed, "order"), number / count),
                                               number % count, count)
                             : number;
         MixedLabel label;
         if (!augment_example(&image, &label, &augmenter, index,
-                             random_at(random_named(images->seed, "augment"), number),
-                             s->errors + worker->lane))
+                             random_at(random_named(images->seed, "augment"), number), s->errors + lane))
             return;
         vit_cut_patches(images->vit, batch, i, image.values);
         batch->target[i] = label.label;
@@ -51,7 +41,9 @@ static void load_images(const Worker *worker, void *context) {
 static bool fill(const Source *source, Batch *batch, const int64_t *numbers, int64_t count, Error *error) {
     const ImageSource *s = (const ImageSource *)source;
     for (int64_t i = 0; i < count; i++) vit_add_image(s->images.vit, batch);
-    backend_run(s->images.vit->model.weights.backend, s->lanes, load_images, &(Job){s, batch, numbers});
+
+#pragma omp parallel for num_threads(s->lanes)
+    for (int lane = 0; lane < s->lanes; lane++) load_images(s, batch, numbers, lane);
     for (int lane = 0; lane < s->lanes; lane++)
         if (*s->errors[lane].message) {
             *error = s->errors[lane];

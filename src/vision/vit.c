@@ -34,7 +34,7 @@ Capacity vit_capacity(const Vit *vit) {
 static Tensor *at_places(Graph *graph, Tensor *row, int64_t first, int64_t end, int64_t places) {
     Terms terms = {0};
     for (int64_t place = first; place < end; place++) PUSH(graph->arena, terms, (Term){(int32_t)place, 0, 1});
-    return nn_remap(graph, row, places, row->cols, (Remap){terms.items, terms.count, row->cols, 1});
+    return nn_remap(graph, row, places, row->cols, (Mapping){terms, row->cols, 1});
 }
 
 static Tensor *embed(const Vit *vit, Graph *graph) {

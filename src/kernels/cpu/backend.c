@@ -1,4 +1,5 @@
 // The CPU back end: picks the kernels that suit the processor, and opens the parallel regions.
+#include "kernels/backend.h"
 #include "base/machine.h"
 #include "kernels/cpu/team.h"
 
@@ -56,7 +57,7 @@ typedef struct {
     Team *members; // [threads]
 } Cpu;
 
-static void run(Backend *backend, int lanes, void (*work)(const Worker *, void *), void *context) {
+static void run(Backend *backend, int lanes, Work *work, void *context) {
     int size = backend->threads / lanes;
 #pragma omp parallel num_threads(backend->threads)
     {
@@ -66,7 +67,7 @@ static void run(Backend *backend, int lanes, void (*work)(const Worker *, void *
         team->size = size;
         uint64_t mode = float_mode();
         set_float_mode(mode | FLUSH_DENORMALS);
-        work(&(Worker){backend->kernels, team, thread / size, team->rank == 0}, context);
+        work(&(Worker){backend->kernels, team, team, thread / size, team->rank == 0}, context);
         set_float_mode(mode);
     }
 }
@@ -77,11 +78,11 @@ static void release_member(void *member) {
     arena_free(&team->common.arena);
 }
 
-Backend *backend_open(Arena *arena, const BackendConfig *config, Error *error) {
-    if (config->device == DEVICE_CUDA) {
-        error_set(error, false, "this build has no CUDA back end; use --device cpu");
-        return NULL;
-    }
+static void *allocate(UNUSED Backend *backend, Arena *arena, UNUSED MemoryKind kind, int64_t bytes) {
+    return arena_alloc(arena, bytes, 1);
+}
+
+Backend *cpu_open(Arena *arena, const BackendConfig *config, Error *error) {
     const char *isa = config->isa ? config->isa : getenv("PHASOR_ISA");
     const Kernels *kernels = choose_kernels(isa && *isa ? isa : NULL, config->precision);
     if (!kernels) {
@@ -94,7 +95,14 @@ Backend *backend_open(Arena *arena, const BackendConfig *config, Error *error) {
     omp_set_dynamic(0); // teams count on every thread they ask for
     int threads = (int)min64(config->threads ? config->threads : usable_cores(), omp_get_thread_limit());
     Cpu *cpu = NEW(arena, Cpu, 1);
-    *cpu = (Cpu){{kernels, threads, config->precision == PRECISION_FP32 ? F32 : BF16, run},
+    *cpu = (Cpu){{.kernels = kernels,
+                  .device = "CPU",
+                  .threads = threads,
+                  .lanes = threads,
+                  .memory = usable_memory(),
+                  .cache = config->precision == PRECISION_FP32 ? F32 : BF16,
+                  .allocate = allocate,
+                  .run = run},
                  NEW(arena, Team, threads)};
     for (int i = 0; i < threads; i++) arena_defer(arena, release_member, cpu->members + i);
     return &cpu->backend;

@@ -1,6 +1,7 @@
 // A team of threads inside a parallel region: barriers, shares of work, and scratch memory.
 #pragma once
 
+#include "base/arena.h"
 #include "kernels/kernels.h"
 
 #include <stdatomic.h>

@@ -17,8 +17,8 @@ enum {
 };
 
 static int64_t panel_words(int64_t depth) { return round_up(words_for(depth), 16) * TILE_COLS; }
-static int64_t packed_bytes(int64_t depth, int64_t cols) {
-    return 4 * panel_words(depth) * ceil_div(cols, TILE_COLS);
+static int64_t packed_bytes(Matrix b, bool transposed) {
+    return 4 * panel_words(transposed ? b.cols : b.rows) * ceil_div(transposed ? b.rows : b.cols, TILE_COLS);
 }
 
 // Packs the rows from `row`, a multiple of LANES, of a matrix; at most LANES of them.
@@ -145,7 +145,7 @@ static void matmul(Team *team, const Matmul *m) {
     Blocking plan = plan_blocks(m, team->size);
     plan.b = m->b_transposed ? m->b_packed.transposed : m->b_packed.plain;
     if (!plan.b) {
-        void *b = team_common_scratch(team, packed_bytes(plan.depth, m->out.cols));
+        void *b = team_common_scratch(team, packed_bytes(m->b, m->b_transposed));
         pack(team, m->b_transposed ? (Packed){.transposed = b} : (Packed){.plain = b}, m->b);
         plan.b = b;
     }

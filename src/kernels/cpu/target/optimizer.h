@@ -5,7 +5,7 @@
 
 enum { SPAN = 4096 }; // floats summed in fp32 before the sum moves to a double
 
-static double reduce(Team *team, Matrix copies) {
+static void reduce(Team *team, double *result, Matrix copies) {
     double total = 0;
     TEAM_ROWS (span, team, ceil_div(copies.cols, SPAN)) {
         float *first = matrix_at(copies, 0, span * SPAN);
@@ -19,28 +19,35 @@ static double reduce(Team *team, Matrix copies) {
         }
         total += lane_sum(squares);
     }
-    return team_sum(team, total);
+    total = team_sum(team, total);
+    if (result && team->rank == 0) *result = total;
+    team_barrier(team);
 }
 
-static double momentum(Team *team, Matrix out, float *mean, const float *gradient, float scale, float beta) {
+static void momentum(Team *team, Matrix out, float *mean, const float *gradient, float scale, float beta) {
+    const Row means = floats(mean), gradients = floats(gradient);
     double total = 0;
     TEAM_ROWS (r, team, out.rows) {
-        Row means = floats(mean + r * out.cols), gradients = floats(gradient + r * out.cols);
         vec squares = {0};
         FOR_LANES (c, count, out.cols) {
-            vec m = load(means, c, count),
-                direction = nesterov_direction(&m, scale * load(gradients, c, count), beta);
-            store(means, c, count, m);
-            store(row_of(out, r), c, count, direction);
+            vec g = scale * load(gradients, r * out.cols + c, count),
+                m = beta * load(means, r * out.cols + c, count) + g,
+                direction = nesterov_direction(m, g, beta);
+            store(means, r * out.cols + c, count, m);
             squares += direction * direction;
         }
         total += lane_sum(squares);
     }
-    return team_sum(team, total);
+    const float unit = (float)(1 / (sqrt(team_sum(team, total)) + 1e-7));
+    TEAM_ROWS (r, team, out.rows)
+        FOR_LANES (c, count, out.cols) {
+            vec g = scale * load(gradients, r * out.cols + c, count);
+            store(row_of(out, r), c, count,
+                  unit * nesterov_direction(load(means, r * out.cols + c, count), g, beta));
+        }
 }
 
-static void update(Team *team, const Update *update) {
-    const Update u = *update;
+static void update_one(Team *team, const Update u) {
     const Row weight = floats(u.weight.data), gradient = floats(u.gradient), mean = floats(u.mean),
               square = floats(u.square);
     TEAM_ROWS (band, team, ceil_div(u.weight.rows, LANES)) {
@@ -60,4 +67,8 @@ static void update(Team *team, const Update *update) {
         }
         pack_band(u.packed, u.weight, band * LANES);
     }
+}
+
+static void update(Team *team, const Update *list, int64_t count) {
+    for (int64_t i = 0; i < count; i++) update_one(team, list[i]);
 }

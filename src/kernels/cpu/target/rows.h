@@ -26,12 +26,6 @@ INLINE void copy_row(Row out, Row in, int64_t cols, float scale) {
     FOR_LANES (c, count, cols) store(out, c, count, scale * load(in, c, count));
 }
 
-INLINE uvec scramble(uvec x) {
-    x = (x ^ x >> 16) * 0x7feb352d;
-    x = (x ^ x >> 15) * 0x846ca68b;
-    return x ^ x >> 16;
-}
-
 static void add(Team *team, Matrix out, Matrix base, Matrix in, Dropout dropout) {
     if (!out.data) return;
     uint32_t threshold = (uint32_t)(dropout.rate * 0x1p32);
@@ -39,14 +33,11 @@ static void add(Team *team, Matrix out, Matrix base, Matrix in, Dropout dropout)
     TEAM_ROWS (r, team, out.rows) {
         Row to = row_of(out, r), first = base.data ? row_of(base, r) : (Row){0},
             second = in.data ? row_of(in, r) : (Row){0};
-        uint32_t place = (dropout.first_row + r) / max64(dropout.sample_rows, 1);
-        uvec row_key = scramble(scramble(place + (uvec){0}) ^ dropout.key);
+        uvec row_key = dropout_row_key(dropout, r, (uvec){0});
         FOR_LANES (c, count, out.cols) {
             vec x = second.data ? load(second, c, count) : splat(0);
             if (threshold) {
-                uvec draw = dropout.sample_rows
-                                ? row_key
-                                : scramble(row_key + ((uvec)lane_numbers() + (uint32_t)c) * 0x9e3779b9);
+                uvec draw = dropout_draw(dropout, row_key, (uvec)lane_numbers() + (uint32_t)c);
                 x = select_lanes(draw >= threshold, x * boost, splat(0));
             }
             store(to, c, count, first.data ? load(first, c, count) + x : x);
@@ -75,21 +66,19 @@ static void scatter(Team *team, Matrix out, Matrix in, Index to, float scale) {
     team_barrier(team);
 }
 
-static void remap(Team *team, Matrix out, Matrix in, const Remap *map, bool transposed) {
+static void remap(Team *team, Matrix out, Matrix in, const Remap *map) {
     if (!out.data || map->pieces == 0) return;
-    const int64_t run = map->run, out_size = out.rows * out.cols / map->pieces,
+    const int64_t run = map->run, runs = out.rows * out.cols / map->pieces / run,
                   in_size = in.rows * in.cols / map->pieces;
-    TEAM_ROWS (piece, team, map->pieces) {
-        float *y = (float *)out.data + piece * out_size;
-        const float *x = (float *)in.data + piece * in_size;
-        if (!out.accumulate) memset(y, 0, 4 * out_size);
-        for (int64_t i = 0; i < map->count; i++) {
-            Term t = map->terms[i];
-            int64_t to = transposed ? t.from : t.to, from = transposed ? t.to : t.from;
-            if (run == 1)
-                y[to] += t.weight * x[from];
-            else
-                copy_row(adding(floats(y + to * run)), floats(x + from * run), run, t.weight);
+    const Row to = row_of(out, 0), from = row_of(in, 0);
+    TEAM_ROWS (i, team, map->pieces * runs) {
+        const Tap *first = map->taps + map->start[i % runs], *end = map->taps + map->start[i % runs + 1];
+        const int64_t piece = i / runs * in_size - map->origin * run;
+        FOR_LANES (c, count, run) {
+            vec sum = {0};
+            for (const Tap *tap = first; tap < end; tap++)
+                sum += tap->weight * load(from, piece + tap->from * run + c, count);
+            store(to, i * run + c, count, sum);
         }
     }
 }
@@ -100,12 +89,14 @@ static void sum_rows(Team *team, Matrix out, Matrix in) {
     sum_partials(team, out, partial);
 }
 
-static float largest(Team *team, Matrix in) {
+static void largest(Team *team, float *result, Matrix in) {
     vec most = {0};
     TEAM_ROWS (r, team, in.rows)
         FOR_LANES (c, count, in.cols)
             most = vec_max(most, real_copysign(load(row_of(in, r), c, count), splat(1)));
-    return (float)team_max(team, lane_max(most));
+    float top = (float)team_max(team, lane_max(most));
+    if (team->rank == 0) *result = fmaxf(*result, top);
+    team_barrier(team);
 }
 
 // x_hat = (x - mean) scale, with a mean of 0 for RMSNorm.

@@ -194,6 +194,7 @@ INLINE vec lane_sums(vec rows[LANES]) {
 }
 
 typedef vec real;
+typedef uvec integer;
 #define FORMULA INLINE
 #include "kernels/formulas.h"
 

@@ -1,0 +1,111 @@
+// Checks a GPU against the CPU on the very model that it is about to run.
+#include "nn/model.h"
+
+#include <math.h>
+
+enum { CHECKED_LENGTH = 72 }; // more than one tile of attention
+
+typedef struct {
+    const float *loss, *gradients;
+    int64_t targets;
+} Outcome;
+
+static void fill_noise(Batch *b, const Graph *graph) {
+    const Capacity c = graph->capacity;
+    Random random = b->key = random_named(0, "check");
+    b->length = c.length;
+    batch_add_sequence(b, (Sequence){c.length, .causal = !c.features});
+    for (int64_t i = 0; i < c.length * c.features; i++) b->features[i] = (float)random_normal(&random);
+    for (int64_t i = 0; i < c.values; i++) b->truth[i] = (float)random_normal(&random);
+    for (int64_t row = 0; row < (c.features ? 1 : c.length); row++) {
+        b->token[row] = (int32_t)random_below(&random, max64(1, graph->classes));
+        batch_add_target(b, row, (int32_t)random_below(&random, max64(1, graph->classes)));
+    }
+}
+
+static Outcome run_on(Weights *weights, const Model *model, Arena *arena, Capacity capacity) {
+    Graph *graph = graph_new(arena, weights, capacity);
+    model->build(model, graph);
+    graph_plan(graph);
+    if (weights != &model->weights) { // it reads the model's own values
+        weights->values = model->weights.values;
+        for (int64_t i = 0; i < weights->list.count; i++)
+            weights->list.items[i]->resident = model->weights.list.items[i]->value;
+    }
+    graph_allocate(graph);
+    Batch *batch = graph_batch(graph);
+    fill_noise(batch, graph);
+    graph_run(graph, batch);
+    Mirror gradients = {(char *)graph->gradients, (char *)graph->gradients,
+                        capacity.training ? 4 * weights->capacity : 0};
+    if (weights->backend->discrete) gradients.host = NEW(arena, char, gradients.bytes);
+    mirror_download(weights->backend, gradients);
+    backend_finish(weights->backend);
+    return (Outcome){batch->loss, capacity.training ? (float *)gradients.host : NULL, batch->targets};
+}
+
+static Outcome run_on_cpu(const Model *model, Arena *arena, Capacity capacity, Precision precision) {
+    const BackendConfig config = {DEVICE_CPU, precision, model->weights.backend->threads, .isa = ""};
+    Weights *weights = NEW(arena, Weights, 1);
+    *weights = weights_open(arena, cpu_open(arena, &config, &(Error){0}));
+    return run_on(weights, model, arena, capacity);
+}
+
+static double distance(const float *a, const float *b, int64_t count) {
+    double squares = 0;
+    for (int64_t i = 0; i < count; i++) squares += pow((double)a[i] - (b ? b[i] : 0), 2);
+    return sqrt(squares);
+}
+
+typedef struct {
+    double size;
+    const char *where;
+} Difference;
+
+// The largest relative difference. A gradient that is tiny beside the others counts for less.
+static Difference compare(Outcome got, Outcome expected, const Weights *weights) {
+    Difference worst = {distance(got.loss, expected.loss, got.targets) /
+                            (distance(expected.loss, NULL, got.targets) + 1),
+                        "the loss"};
+    double least = got.gradients ? 0.03 * distance(expected.gradients, NULL, weights->capacity) + 1e-30 : 0;
+    for (int64_t i = 0; got.gradients && i < weights->list.count && !isnan(worst.size); i++) {
+        const Weight *w = weights->list.items[i];
+        if (w->spec.frozen) continue;
+        const float *wanted = expected.gradients + w->offset;
+        int64_t count = w->value.rows * w->value.cols;
+        double size =
+            distance(got.gradients + w->offset, wanted, count) / (distance(wanted, NULL, count) + least);
+        if (!(size <= worst.size)) worst = (Difference){size, w->spec.parts[0].name};
+    }
+    return worst;
+}
+
+bool model_check(Model *model, const Graph *like, Error *error) {
+    const Backend *backend = model->weights.backend;
+    const Capacity c = like->capacity;
+    if (!backend->discrete || model->checked >= (c.training ? BACKWARD_CHECKED : FORWARD_CHECKED))
+        return true;
+    model->checked = c.training ? BACKWARD_CHECKED : FORWARD_CHECKED;
+    SCOPED_ARENA(scratch);
+    const Capacity small = {1,
+                            c.features ? c.length : min64(c.length, CHECKED_LENGTH),
+                            .targets = c.features > 0,
+                            .features = c.features,
+                            .values = c.values,
+                            .training = c.training,
+                            .recompute = c.recompute};
+    weights_fetch(&model->weights);
+    const Outcome exact = run_on_cpu(model, &scratch, small, PRECISION_FP32);
+    if (isnan(compare(exact, exact, &model->weights).size))
+        return true; // damaged weights, which the run reports
+    const Difference off = compare(run_on(&model->weights, model, &scratch, small), exact, &model->weights);
+    const bool rounds = backend->kernels->operand == BF16;
+    if (off.size <= (!rounds ? 2e-3 : c.training ? 0.05 : 0.01)) return true;
+    // Some trained models magnify rounding, on the CPU too.
+    double noise = compare(run_on_cpu(model, &scratch, small, PRECISION_BF16), exact, &model->weights).size;
+    return off.size <= noise * (rounds ? 4 : 0.05) ||
+           FAIL(error,
+                "the %s and the CPU differ on a test batch, by %.2g%% for %s; use --device cpu, and please "
+                "report this",
+                backend->device, 100 * off.size, off.where);
+}
