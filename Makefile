@@ -1,4 +1,4 @@
-# make          builds build/phasor
+# make          builds build/phasor, with CUDA if nvcc is on the PATH (see cuda.mk; CUDA=0 leaves it out)
 # make demo     compares RoPE, YaRN and TAPE in a small study
 # make test     builds and runs the tests; SANITIZE=1 runs them under ASan and UBSan
 # make lint     checks format and runs the static analysers
@@ -16,6 +16,9 @@ INCLUDES = -Isrc -D_GNU_SOURCE -fopenmp $(patsubst -I%,-isystem %,$(shell $(PKG_
 COMPILE = $(INCLUDES) -Wall -Wextra $(if $(CI),-Werror) -MMD -MP $(INSTRUMENT) $(CPPFLAGS)
 LINK = $(LDFLAGS) -fopenmp $(INSTRUMENT) $(shell $(PKG_CONFIG) --libs $(LIBRARIES)) -lm
 
+# $(call record,NAME,TEXT) is a file that changes when TEXT does, so that a change of options rebuilds.
+record = $(shell mkdir -p $(BUILD); f=$(BUILD)/$(1).txt; echo '$(2)' | cmp -s - $$f || echo '$(2)' >$$f; echo $$f)
+
 # The CPU kernels are compiled once for each of these, and chosen at run time.
 TARGETS := portable_fp32 portable_bf16
 ifneq (,$(findstring x86_64,$(shell $(CC) -dumpmachine)))
@@ -27,16 +30,21 @@ FLAGS_avx512_bf16 := -mavx512bf16
 target_flags = -DTARGET=$(1) -DOPERAND=$(if $(findstring bf16,$(1)),BF16,F32) -ffp-contract=fast -fno-math-errno \
     $(FLAGS_$(firstword $(subst _, ,$(1)))) $(FLAGS_$(1))
 
-SOURCES := $(filter-out %/target.c,$(wildcard src/*/*.c src/*/*/*.c src/*/*.cc))
+SOURCES := $(filter-out %/target.c src/kernels/cuda/%,$(wildcard src/*/*.c src/*/*/*.c src/*/*.cc))
 OBJECTS := $(TARGETS:%=$(BUILD)/targets/%.o) $(patsubst %,$(BUILD)/%.o,$(filter-out src/cli/%,$(SOURCES)))
+CLI := $(patsubst %,$(BUILD)/%.o,$(filter src/cli/%,$(SOURCES)))
 TESTS := $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/test_*.c))
 TEST_SUPPORT := $(patsubst %,$(BUILD)/%.o,$(filter-out tests/test_%,$(wildcard tests/*.c)))
 
-$(BUILD)/phasor: $(OBJECTS) $(patsubst %,$(BUILD)/%.o,$(filter src/cli/%,$(SOURCES)))
-	$(CXX) $^ $(LINK) -o $@
+include cuda.mk
+.DEFAULT_GOAL := $(BUILD)/phasor
+PROGRAM := $(OBJECTS) $(DEVICE_OBJECTS) $(call record,parts,CUDA=$(CUDA))
 
-$(BUILD)/test_%: $(OBJECTS) $(BUILD)/tests/test_%.c.o $(TEST_SUPPORT)
-	$(CXX) $^ $(LINK) -lcmocka -o $@
+$(BUILD)/phasor: $(PROGRAM) $(CLI)
+	$(CXX) $(filter %.o,$^) $(LINK) $(DEVICE_LIBRARIES) -o $@
+
+$(BUILD)/test_%: $(PROGRAM) $(BUILD)/tests/test_%.c.o $(TEST_SUPPORT)
+	$(CXX) $(filter %.o,$^) $(LINK) $(DEVICE_LIBRARIES) -lcmocka -o $@
 
 $(TARGETS:%=$(BUILD)/targets/%.o): $(BUILD)/targets/%.o: src/kernels/cpu/target.c
 	@mkdir -p $(@D)
@@ -61,8 +69,8 @@ test:
 	@$(MAKE) -s $(BUILD)/phasor $(TESTS)
 	@failed=0; for program in $(TESTS); do PHASOR=$(BUILD)/phasor $$program || failed=1; done; exit $$failed
 
-C_FILES = $(shell find src tests -name '*.[ch]' -o -name '*.cc')
-TIDY = $(addprefix tidy/,$(filter %.c %.cc,$(C_FILES)))
+C_FILES = $(shell find src tests -name '*.[ch]' -o -name '*.cc' -o -name '*.cu' -o -name '*.cuh')
+TIDY = $(addprefix tidy/,$(filter %.c %.cc %.cu,$(C_FILES)))
 
 lint:
 	@scripts/install-packages.sh build test lint
@@ -72,11 +80,12 @@ lint:
 	@$(MAKE) -s $(TIDY)
 
 tidy/%:
-	clang-tidy --quiet $* -- -std=$(if $(filter %.cc,$*),c++17,c11) $(INCLUDES) $(call target_flags,$(firstword $(TARGETS)))
+	clang-tidy --quiet $* -- $(INCLUDES) $(if $(filter %.cu tests/emulator/%,$*),$(EMULATE), \
+	    -std=$(if $(filter %.cc,$*),c++17,c11) $(call target_flags,$(firstword $(TARGETS))))
 
 clean:
 	rm -rf $(BUILD)
 
 .PHONY: demo test lint clean
 .SECONDARY:
--include $(shell find $(BUILD)/src $(BUILD)/targets $(BUILD)/tests -name '*.d' 2>/dev/null)
+-include $(shell find $(addprefix $(BUILD)/,src targets tests emulated) -name '*.d' 2>/dev/null)

@@ -1,16 +1,20 @@
 // The arguments and the calls of each kernel's case.
 #include "kernel_cases.h"
 
-Backends backends;
-
 static void draw_matmul(Trial *t) {
     int64_t rows = PICK(t, 0, 1, 5, 8, 14, 49, 101), cols = any_cols(t), depth = PICK(t, 0, 1, 2, 33, 64, 95);
     if (t->number % 6 == 0)
         depth = PICK(t, 769, 1601), rows = min64(rows, 49), cols = min64(cols, 64); // several chunks
     if (t->number % 12 == 1) rows = 1100, depth = 9;                                // several blocks
+    if (t->large) {
+        rows = any_rows(t), cols = any_cols(t), depth = PICK(t, 127, 384);
+        if (t->number % 3 == 0) rows = 192, cols = min64(cols, 384), depth = 4096; // a weight's gradient
+        t->tolerance = 4 * TOLERANCE; // tensor cores truncate as they add
+    }
+    if (t->aligned) depth = round_up(depth, 8), rows = coin(t) ? rows : round_up(rows, 8);
     Matmul *m = t->matmul;
     m->a_transposed = coin(t), m->b_transposed = coin(t), m->scale = coin(t) ? 0 : -0.75f;
-    m->a = m->a_transposed ? input(t, depth, rows, any_type(t)) : input(t, rows, depth, any_type(t));
+    m->a = m->a_transposed ? input(t, depth, rows, usual_type(t)) : input(t, rows, depth, usual_type(t));
     m->b = m->b_transposed ? input(t, cols, depth, any_type(t)) : input(t, depth, cols, any_type(t));
     m->out = sum(t, rows, cols, any_type(t));
     if (!m->out.accumulate && coin(t)) m->base = input(t, rows, cols, any_type(t));
@@ -46,12 +50,28 @@ static void call_elementwise(const Worker *w, Trial *t) {
     w->kernels->largest(w->team, t->m[5].data, t->m[0]);
 }
 
+static void draw_maximum(Trial *t) {
+    int64_t rows = any_rows(t), cols = ceil_div(any_cols(t), 4), run = PICK(t, 1, 2, 4, 9, t->large ? 8 : 49);
+    t->m[0] = output(t, rows, cols, any_type(t)), t->m[1] = input(t, rows, cols * run, any_type(t));
+    if (coin(t))
+        for (EACH (r, rows)) // ties, and runs that are all negative
+            for (EACH (c, cols * run)) reference_set(t->m[1], r, c, (double)below(t, 4) - 2);
+    t->m[2] = gradient_of(t, t->m[1], any_type(t)), t->m[3] = input(t, rows, cols, any_type(t));
+}
+
+static void call_maximum(const Worker *w, Trial *t) {
+    w->kernels->maximum(w->team, t->m[0], t->m[1]);
+    w->kernels->maximum_backward(w->team, t->m[2], t->m[3], t->m[1]);
+}
+
 static void draw_gather(Trial *t) {
-    int64_t rows = any_rows(t), cols = any_cols(t), table = coin(t) ? 11 : rows;
+    int64_t rows = any_rows(t), cols = any_cols(t),
+            table = coin(t) ? PICK(t, 11, t->large ? 3000 : 70) : rows;
     if (table != rows) t->index = any_index(t, rows, table, 5);
     t->scale = coin(t) ? 1 : 2;
     t->m[0] = sum(t, rows, cols, any_type(t)), t->m[1] = input(t, table, cols, any_type(t));
-    t->m[2] = gradient_of(t, t->m[1], any_type(t)), t->m[3] = input(t, rows, cols, any_type(t));
+    t->m[2] = gradient_of(t, t->m[1], t->large ? F32 : any_type(t)),
+    t->m[3] = input(t, rows, cols, any_type(t));
 }
 
 static void call_gather(const Worker *w, Trial *t) {
@@ -61,11 +81,12 @@ static void call_gather(const Worker *w, Trial *t) {
 
 static void draw_remap(Trial *t) {
     enum { OUT_RUNS = 9, IN_RUNS = 5, ORIGIN = 3 };
-    int64_t run = PICK(t, 1, 3, 16, 21), pieces = PICK(t, 1, 2, 7), most = PICK(t, 0, 1, 6, 70);
-    int32_t *start = NEW(&t->arena, int32_t, OUT_RUNS + 1);
+    int64_t run = coin(t) ? PICK(t, 1, 3) : any_cols(t), pieces = t->large ? 64 : PICK(t, 1, 2, 7),
+            most = PICK(t, 0, 1, 6, 70);
+    int32_t *start = ARRAY(t, int32_t, OUT_RUNS + 1);
     start[0] = 2;
     for (EACH (i, OUT_RUNS)) start[i + 1] = start[i] + (int32_t)below(t, most + 1);
-    Tap *taps = NEW(&t->arena, Tap, start[OUT_RUNS]);
+    Tap *taps = ARRAY(t, Tap, start[OUT_RUNS]);
     for (EACH (i, start[OUT_RUNS]))
         taps[i] = (Tap){ORIGIN + below(t, IN_RUNS), (float)random_normal(&t->random)};
     t->remap = (Remap){start, taps, run, pieces, ORIGIN};
@@ -76,7 +97,8 @@ static void draw_remap(Trial *t) {
 static void call_remap(const Worker *w, Trial *t) { w->kernels->remap(w->team, t->m[0], t->m[1], &t->remap); }
 
 static void draw_norm(Trial *t) {
-    int64_t rows = any_rows(t), cols = 2 + any_cols(t);
+    int64_t rows = any_rows(t), cols = any_cols(t) + (t->aligned ? 0 : 2);
+    if (t->number % 10 == 3) rows = min64(rows, t->large ? 300 : 2), cols += PICK(t, 1024, 4096, 8192);
     Norm *n = t->norm, *d = n + 1;
     n->in = input(t, rows, cols, F32), n->gain = input(t, 1, cols, F32),
     n->out = output(t, rows, cols, any_type(t));
@@ -103,12 +125,22 @@ static void call_activate(const Worker *w, Trial *t) {
     w->kernels->activate_backward(w->team, t->m[2], t->m[3], t->m[1], t->number % 3);
 }
 
+static void collect_predictions(Trial *t) {
+    for (EACH (r, t->m[0].cols)) reference_set(t->m[0], 0, r, t->loss.predicted[r]);
+}
+
 static void draw_loss(Trial *t) {
     int64_t rows = any_rows(t), classes = any_cols(t);
+    if (t->number % (t->large ? 2 : 9) == 1)
+        rows = min64(rows, t->large ? 40 : 2),
+        classes = PICK(t, 4096, 32000, t->large ? 128256 : 9001, 50257);
+    else if (coin(t))
+        classes += 3; // in padded rows, if they are aligned
     CrossEntropy *e = &t->loss;
-    e->logits = input(t, rows, classes, any_type(t));
+    bool in_place = below(t, 3) == 0;
+    e->logits = new_matrix(t, rows, classes, any_type(t), in_place ? WRITTEN : 0);
     rescale(e->logits, (double)PICK(t, 0, 2, 2, 100), -300 * coin(t)); // ties, and odds that would overflow
-    e->gradient = gradient_of(t, e->logits, any_type(t));
+    e->gradient = in_place ? e->logits : gradient_of(t, e->logits, any_type(t));
     e->target = any_index(t, rows, classes, 0).at;
     if (coin(t)) {
         Matrix share = input(t, 1, rows, F32);
@@ -116,110 +148,32 @@ static void draw_loss(Trial *t) {
         e->other = any_index(t, rows, classes, 0).at, e->other_share = share.data;
     }
     e->smoothing = coin(t) ? 0 : 0.1f, e->scale = 1.5f;
-    e->loss = output(t, 1, rows, F32).data, e->predicted = NEW(&t->arena, int32_t, rows);
-    t->m[0] = output(t, 1, rows, F32);
+    e->loss = output(t, 1, rows, F32).data, e->predicted = ARRAY(t, int32_t, rows);
+    t->tolerance = 0;
+    t->m[0] = output(t, 1, rows, F32), t->collect = collect_predictions;
 }
 
-void call_loss(const Worker *w, Trial *t) {
-    w->kernels->cross_entropy(w->team, &t->loss);
-    if (w->leader)
-        for (EACH (r, t->m[0].cols)) reference_set(t->m[0], 0, r, t->loss.predicted[r]);
-}
-
-// Groups of uneven length; the third is empty. Returns the number of keys.
-static int64_t draw_mask(Trial *t, MaskKind kind, int64_t groups, int64_t length) {
-    int32_t *before = NEW(&t->arena, int32_t, groups * length),
-            *after = NEW(&t->arena, int32_t, groups * length);
-    int32_t *self = NEW(&t->arena, int32_t, groups * length), *start = NEW(&t->arena, int32_t, groups + 1);
-    int32_t row = 0, key = 0, reach = (int32_t)PICK(t, 0, 5, 70),
-            fresh = (int32_t)PICK(t, 1, 3, t->decoding ? 1 : 67);
-    start[0] = 9;
-    for (EACH (group, groups)) {
-        int32_t count = group == 2 ? 0 : (int32_t)(length - group * length / 7), document = 0;
-        for (int32_t i = 0; i < count; i++, key++) {
-            if (kind == DOCUMENTS && below(t, 30) == 0) document = i;
-            if ((kind == CACHE && i < count - fresh) || (kind == SOME_ROWS && i < count - 1 && coin(t)))
-                continue;
-            before[row] = kind == WINDOW || kind == BAND ? (int32_t)min64(i, reach) : i - document;
-            after[row] = kind >= FULL ? (int32_t)min64(count - 1 - i, kind == BAND ? reach : count) : 0;
-            self[row++] = 4 + key;
-        }
-        start[group + 1] = 9 + row;
-    }
-    t->attention.mask =
-        (Mask){before, after, {row < key ? self : NULL, 4}, {start, 9}, groups, length, length};
-    return key;
-}
-
-static Type cache_type(Trial *t) { return t->decoding && t->number % 5 ? BF16 : any_type(t); }
-
-void draw_attention_with(Trial *t, BiasKind bias) {
-    static const struct {
-        int64_t groups, length, heads, kv_heads, d, second;
-    } shapes[] = {{1, 211, 1, 1, 16, 0},  {1, 131, 2, 1, 6, 48},  {4, 23, 4, 2, 32, 6},
-                  {2, 66, 1, 1, 128, 0},  {1, 101, 1, 1, 64, 64}, {13, 9, 3, 3, 10, 0},
-                  {1, 35, 3, 1, 24, 192}, {1, 1, 2, 2, 8, 2},     {2, 211, 4, 2, 32, 16}};
-    Attention *a = &t->attention;
-    AttentionData *x = &a->data, *d = &t->dattention;
-    int64_t s = t->decoding && coin(t) ? COUNT(shapes) - 1 : t->number % (COUNT(shapes) - 1),
-            dim = shapes[s].d, width[2] = {coin(t) ? dim : 18, shapes[s].second};
-    int64_t keys = draw_mask(t, t->decoding ? CACHE : t->number % (bias ? FULL : MASK_KINDS),
-                             shapes[s].groups, shapes[s].length);
-    int64_t rows = index_at(a->mask.group_start, a->mask.groups);
-    a->heads = shapes[s].heads, a->kv_heads = shapes[s].kv_heads, a->bias_kind = bias;
-    t->tolerance = INFINITY; // the normaliser's units are the back end's own
-    a->log_sum = output(t, rows, a->heads, F32);
-    t->tolerance = t->operand == BF16 ? 0.03 : 2 * TOLERANCE;
-    x->q = input(t, rows, a->heads * dim, any_type(t)),
-    x->k = input(t, keys, a->kv_heads * dim, cache_type(t));
-    d->q = gradient_of(t, x->q, any_type(t)), d->k = gradient_of(t, x->k, any_type(t));
-    for (EACH (i, width[1] ? 2 : 1)) {
-        x->values[i] = input(t, keys, a->kv_heads * width[i], cache_type(t));
-        x->out[i] = output(t, rows, a->heads * width[i], any_type(t));
-        d->values[i] = gradient_of(t, x->values[i], any_type(t));
-        d->out[i] = input(t, rows, a->heads * width[i], any_type(t));
-        rescale(d->out[i], 1 / sqrt((double)width[i]), 0);
-    }
-    if (bias == BIAS_TABLE) x->bias = input(t, a->heads, PICK(t, 1, 33, 300), F32);
-    if (bias == BIAS_FIRE) {
-        x->bias = input(t, 1, 2 + (2 + a->heads) * FIRE_UNITS, F32);
-        rescale(x->bias, 0.5, 0);
-        reference_set(x->bias, 0, 0, coin(t) ? 0.1 : -0.6);
-        reference_set(x->bias, 0, 1, (double)PICK(t, -12, 4, 40) + 0.25);
-        if (below(t, 4) == 0)
-            rescale(matrix_cols(x->bias, 2 + FIRE_UNITS, FIRE_UNITS), 0, 0); // as training starts
-        double *coordinates = NEW(&t->arena, double, 50);
-        for (EACH (i, 50)) coordinates[i] = 1.5 * (double)i;
-        a->coordinates = coordinates, a->position = any_index(t, rows, 50, 3);
-    }
-    d->bias = gradient_of(t, x->bias, F32);
-}
+void call_loss(const Worker *w, Trial *t) { w->kernels->cross_entropy(w->team, &t->loss); }
 
 static void draw_attention(Trial *t) { draw_attention_with(t, BIAS_NONE); }
 static void draw_table_bias(Trial *t) { draw_attention_with(t, BIAS_TABLE); }
 static void draw_fire_bias(Trial *t) { draw_attention_with(t, BIAS_FIRE); }
-
-static void draw_decoding(Trial *t) {
-    t->decoding = true;
-    draw_attention_with(t, t->number % 3);
-}
-
-void call_attention(const Worker *w, Trial *t) {
-    w->kernels->attention(w->team, &t->attention);
-    w->kernels->attention_backward(w->team, &t->dattention, &t->attention);
-}
+static void draw_array_bias(Trial *t) { draw_attention_with(t, BIAS_ARRAY); }
 
 static Blocks blocks_for(const Trial *t) {
     static const Blocks all[] = {{2, 2},   {6, 2},  {32, 2}, {70, 2}, {3, 3},  {63, 3},
                                  {123, 3}, {20, 4}, {35, 5}, {64, 8}, {18, 9}, {32, 32}};
-    return all[t->number % COUNT(all)];
+    static const Blocks aligned[] = {{64, 2}, {32, 2}, {64, 8}, {128, 2}, {32, 4}, {16, 2}, {48, 3}};
+    return t->aligned ? aligned[t->number % COUNT(aligned)] : all[t->number % COUNT(all)];
 }
 
 static void draw_rotations(Trial *t) {
     Rotations *p = t->rotations, *d = p + 1;
     Blocks b = p->blocks = blocks_for(t);
-    int64_t rows = b.size > 9 ? 2 : any_rows(t), axes = PICK(t, 1, 2, 3),
-            heads = b.size > 5 ? PICK(t, 1, 2) : 3;
+    int64_t rows = b.size > 9               ? 2
+                   : b.size > 2 && t->large ? 197
+                                            : any_rows(t),
+            axes = PICK(t, 1, 2, 3), heads = b.size > 5 ? PICK(t, 1, 2) : 3;
     int64_t n = b.width / b.size;
     p->generators = input(t, axes, heads * (b.size == 2 ? n : state_width(b)), F32);
     if (b.size > 2)
@@ -234,7 +188,7 @@ static void draw_rotations(Trial *t) {
                             reference_set(p->generators, axis, at + n * state_run(b.size, row, col),
                                           row == col ? 0 : -upper);
                         }
-    double *coordinates = NEW(&t->arena, double, rows *axes), reach = (double)PICK(t, 1, 6, 5000);
+    double *coordinates = ARRAY(t, double, rows *axes), reach = (double)PICK(t, 1, 6, 5000);
     for (EACH (i, rows * axes)) coordinates[i] = i < axes ? 0 : reach * (random_uniform(&t->random) - 0.2);
     p->coordinates = coordinates, p->amplitude = coin(t) ? 1 : 1.25f;
     t->tolerance = 4e-7;
@@ -249,7 +203,8 @@ static void call_rotations(const Worker *w, Trial *t) {
 }
 
 static void draw_cayley(Trial *t) {
-    int64_t n = t->number ? PICK(t, 1, 2, 7, 16, 35) : 130, rows = n * (t->number ? PICK(t, 0, 1, 5) : 1);
+    int64_t n = !t->number ? 130 : t->large ? PICK(t, 32, 64) : PICK(t, 1, 2, 7, 16, 35);
+    int64_t rows = n * (!t->number ? 1 : t->large ? 24 : PICK(t, 0, 1, 5));
     Matrix s = t->m[1] = input(t, rows, n, F32);
     rescale(s, coin(t) ? 0.1 : 10, 0);
     for (EACH (r, rows))
@@ -265,7 +220,8 @@ static void call_cayley(const Worker *w, Trial *t) {
 
 static void draw_rotate(Trial *t) {
     Rotate *x = t->rotate, *d = x + 1;
-    x->blocks = blocks_for(t), x->head_dim = x->blocks.width + PICK(t, 0, 0, 1, 18);
+    x->blocks = blocks_for(t),
+    x->head_dim = x->blocks.width + (t->aligned ? PICK(t, 0, 0, 16) : PICK(t, 0, 0, 1, 18));
     int64_t rows = any_rows(t), states = PICK(t, 1, 2), cols = states * PICK(t, 1, 3) * x->head_dim;
     if (coin(t)) x->state_row = any_index(t, rows, 5, 2);
     x->state = input(t, x->state_row.at ? 5 : rows, states * state_width(x->blocks), F32);
@@ -285,7 +241,7 @@ static void call_rotate(const Worker *w, Trial *t) {
 
 static void draw_blend(Trial *t) {
     Blend *b = t->blend, *d = b + 1;
-    b->width = any_cols(t);
+    b->width = t->large ? PICK(t, 32, 64, 128) : any_cols(t);
     int64_t rows = any_rows(t), narrow = PICK(t, 1, 2) * b->width, wide = PICK(t, 1, 3) * narrow;
     b->out = output(t, rows, narrow, any_type(t)), b->base = input(t, rows, narrow, any_type(t));
     b->in = input(t, rows, wide, any_type(t)), b->gain = input(t, 1, wide, F32);
@@ -300,8 +256,8 @@ static void call_blend(const Worker *w, Trial *t) {
 
 static void draw_mix_heads(Trial *t) {
     MixHeads *m = t->mix, *d = m + 1;
-    m->heads = PICK(t, 1, 2, 5);
-    int64_t rows = any_rows(t), cols = m->heads * any_cols(t);
+    m->heads = PICK(t, t->large ? 12 : 1, 2, 5);
+    int64_t rows = any_rows(t), cols = m->heads * (t->large ? PICK(t, 32, 64) : any_cols(t));
     m->out = output(t, rows, cols, F32), m->in = input(t, rows, cols, F32),
     m->mix = input(t, rows, m->heads * m->heads, F32);
     d->out = input(t, rows, cols, F32), d->in = gradient_of(t, m->in, F32),
@@ -313,25 +269,24 @@ static void call_mix_heads(const Worker *w, Trial *t) {
     w->kernels->mix_heads_backward(w->team, t->mix + 1, t->mix);
 }
 
+static void collect_squares(Trial *t) { reference_set(t->m[4], 0, 0, *t->squares); }
+
 static void draw_momentum(Trial *t) {
     int64_t rows = any_rows(t), cols = any_cols(t), copies = PICK(t, 1, 2, 3);
-    t->m[0] = new_matrix(t, copies, PICK(t, 1, 47, 9001), F32, WRITTEN);
+    t->m[0] =
+        new_matrix(t, copies, t->large ? 1000000 + below(t, 2) : PICK(t, 1, 47, 9001, 4096), F32, WRITTEN);
     t->m[1] = output(t, rows, cols, any_type(t));
     t->m[2] = new_matrix(t, rows, cols, F32, DENSE | WRITTEN),
     t->m[3] = new_matrix(t, rows, cols, F32, DENSE);
-    t->squares = NEW(&t->arena, double, 1), t->m[4] = output(t, 1, 1, F32);
+    t->squares = ARRAY(t, double, 1), t->m[4] = output(t, 1, 1, F32), t->collect = collect_squares;
 }
 
 static void call_momentum(const Worker *w, Trial *t) {
     w->kernels->reduce(w->team, t->squares, t->m[0]);
     w->kernels->momentum(w->team, t->m[1], t->m[2].data, t->m[3].data, 0.5f, 0.95f);
-    if (w->leader) reference_set(t->m[4], 0, 0, *t->squares);
 }
 
-// Two products read the packed copies that the update leaves.
-static void draw_update(Trial *t) {
-    int64_t rows = any_cols(t), cols = any_cols(t);
-    Update *u = &t->update;
+static void draw_one_update(Trial *t, Update *u, int64_t rows, int64_t cols) {
     *u = (Update){
         .keep = 0.9f, .rate = 0.5f, .gradient_scale = 0.7f, .adam = {0.9f, 0.95f, 1e-3f, 1.5f, 2.5f}};
     u->weight = new_matrix(t, rows, cols, F32, DENSE | WRITTEN);
@@ -344,6 +299,16 @@ static void draw_update(Trial *t) {
         u->square = square.data, u->mean = new_matrix(t, rows, cols, F32, DENSE | WRITTEN).data;
         u->gradient = new_matrix(t, rows, cols, F32, DENSE).data;
     }
+}
+
+// Two products read the packed copies that the last update leaves.
+static void draw_update(Trial *t) {
+    t->update_count = t->number % 12 == 2 ? MOST_UPDATES : PICK(t, 1, 3);
+    int64_t rows = any_cols(t), cols = any_cols(t);
+    Update *u = t->updates + t->update_count - 1;
+    for (Update *other = t->updates; other < u; other++)
+        draw_one_update(t, other, PICK(t, 1, 5), any_cols(t));
+    draw_one_update(t, u, rows, cols);
     if (t->operand == BF16) t->tolerance = 0.01; // a weight may round the other way
     for (EACH (i, 2)) {
         t->matmul[i] = (Matmul){
@@ -353,13 +318,14 @@ static void draw_update(Trial *t) {
 }
 
 static void call_update(const Worker *w, Trial *t) {
-    w->kernels->update(w->team, &t->update, 1);
+    w->kernels->update(w->team, t->updates, t->update_count);
     for (EACH (i, 2)) w->kernels->matmul(w->team, t->matmul + i);
 }
 
 const Case cases[] = {
     {"matmul", 96, draw_matmul, call_matmul},
     {"add, multiply, sum_rows, largest", 36, draw_elementwise, call_elementwise},
+    {"maximum", 20, draw_maximum, call_maximum},
     {"gather, scatter", 30, draw_gather, call_gather},
     {"remap", 30, draw_remap, call_remap},
     {"norm", 30, draw_norm, call_norm},
@@ -368,6 +334,7 @@ const Case cases[] = {
     {"attention", 56, draw_attention, call_attention},
     {"attention with a table", 20, draw_table_bias, call_attention},
     {"attention with FIRE", 20, draw_fire_bias, call_attention},
+    {"attention with an array", 21, draw_array_bias, call_attention},
     {"attention over a cache", 30, draw_decoding, call_attention},
     {"rotations", 36, draw_rotations, call_rotations},
     {"cayley", 16, draw_cayley, call_cayley},

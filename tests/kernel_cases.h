@@ -8,7 +8,7 @@ typedef struct {
     const char *name;
     int64_t trials;
     void (*draw)(Trial *);
-    void (*call)(const Worker *, Trial *);
+    TrialCall *call;
 } Case;
 
 extern const Case cases[];
@@ -16,6 +16,9 @@ extern const int64_t case_count;
 
 typedef enum { CAUSAL, DOCUMENTS, WINDOW, CACHE, SOME_ROWS, FULL, BAND, MASK_KINDS } MaskKind;
 
+// attention_cases.c
 void draw_attention_with(Trial *t, BiasKind bias);
+void draw_decoding(Trial *t);
 void call_attention(const Worker *w, Trial *t);
+
 void call_loss(const Worker *w, Trial *t);

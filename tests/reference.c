@@ -125,6 +125,29 @@ static void largest(UNUSED Team *team, float *most, Matrix in) {
         for (EACH (c, in.cols)) *most = (float)fmax(*most, fabs(get(in, r, c)));
 }
 
+static double largest_of_run(Matrix in, int64_t row, int64_t first, int64_t run) {
+    double most = -INFINITY;
+    for (EACH (i, run)) most = fmax(most, get(in, row, first + i));
+    return most;
+}
+
+static void maximum(UNUSED Team *team, Matrix out, Matrix in) {
+    int64_t run = in.cols / out.cols;
+    for (EACH (r, out.rows))
+        for (EACH (c, out.cols)) put(out, r, c, largest_of_run(in, r, c * run, run));
+}
+
+static void maximum_backward(UNUSED Team *team, Matrix din, Matrix dout, Matrix in) {
+    int64_t run = in.cols / dout.cols;
+    for (EACH (r, dout.rows))
+        for (EACH (c, dout.cols)) {
+            double most = largest_of_run(in, r, c * run, run), ties = 0;
+            for (EACH (i, run)) ties += get(in, r, c * run + i) == most;
+            for (EACH (i, run))
+                put(din, r, c * run + i, get(in, r, c * run + i) == most ? get(dout, r, c) / ties : 0);
+        }
+}
+
 static void normalise(double *out, const double *x, const Norm *n, double epsilon) {
     double cols = (double)n->in.cols, mean = 0, variance = 0;
     if (n->bias.data)
@@ -219,8 +242,10 @@ typedef struct {
 static double bias_of(double *dbias, const double *bias, const Attention *a, Score s, double g) {
     int64_t offset = index_at(a->mask.self, s.row) - s.key, cols = a->data.bias.cols;
     if (a->bias_kind == BIAS_NONE) return 0;
-    if (a->bias_kind == BIAS_TABLE) {
-        int64_t at = s.head * cols + min64(offset, cols - 1);
+    if (a->bias_kind != BIAS_FIRE) {
+        int64_t at = a->bias_kind == BIAS_TABLE
+                         ? s.head * cols + min64(offset, cols - 1)
+                         : s.row * cols + s.head * (cols / a->heads) + a->mask.before[s.row] - offset;
         if (dbias) dbias[at] += g;
         return bias[at];
     }
@@ -556,6 +581,8 @@ Kernels reference_kernels(Type operand) {
         .remap = remap,
         .sum_rows = sum_rows,
         .largest = largest,
+        .maximum = maximum,
+        .maximum_backward = maximum_backward,
         .norm = norm,
         .norm_backward = norm_backward,
         .activate = activate,

@@ -1,25 +1,16 @@
 // Holds every back end to the reference kernels. Each case runs twice on each back end and team size.
+//
+//     test_kernels [--cuda] [--large] [--trials N] [PATTERN]
+//
+// --cuda tests the GPU and not the CPU; on the emulator it is implied. --large draws cases that fill a GPU.
+#include "emulator/emulator.h"
 #include "kernel_cases.h"
 #include "support.h"
 
 static Arena lasting;
-
-typedef struct {
-    void (*call)(const Worker *, Trial *);
-    Trial *trials; // one a lane
-} Job;
-
-static void work(const Worker *worker, void *context) {
-    const Job *job = context;
-    job->call(worker, job->trials + worker->lane);
-}
-
-static Trial new_trial(const char *name, int64_t number, Type operand) {
-    return (Trial){.random = random_at(random_named(operand, name), number),
-                   .number = number,
-                   .operand = operand,
-                   .tolerance = TOLERANCE};
-}
+static bool large;
+static int64_t most_trials = INT64_MAX;
+extern bool lacks_kernel;
 
 static void *copy_of(Trial *t, Matrix all) {
     return memcpy(arena_alloc(&t->arena, bytes_of(all), 1), all.data, bytes_of(all));
@@ -36,18 +27,27 @@ static void run_reference(const Case *c, Trial *t) {
     Kernels reference = reference_kernels(t->operand);
     for (EACH (i, t->buffers.count)) t->buffers.items[i].initial = copy_of(t, t->buffers.items[i].all);
     c->call(&(Worker){.kernels = &reference, .leader = true}, t);
+    if (t->collect) t->collect(t);
     for (EACH (i, t->buffers.count)) t->buffers.items[i].expected = copy_of(t, t->buffers.items[i].all);
     restore(t);
 }
 
+static void name_matrix(const Trial *t, const Backend *backend, int64_t which) {
+    Matrix m = t->buffers.items[which].view;
+    print_error("%s trial %d, %s, %d threads: matrix %d, %d x %d in %s%s: ", t->aligned ? "aligned" : "odd",
+                (int)t->number, backend->kernels->name, backend->threads, (int)which, (int)m.rows,
+                (int)m.cols, m.type == F32 ? "fp32" : "bf16",
+                t->buffers.items[which].written ? "" : ", an input");
+}
+
 // Outputs must be close to the reference's. Inputs and guards must keep their bits.
-static void check(const Trial *t, const Backend *backend) {
+static bool is_right(const Trial *t, const Backend *backend) {
     for (EACH (which, t->buffers.count)) {
         const Guarded *b = t->buffers.items + which;
         if (memcmp(b->all.data, b->expected, bytes_of(b->all)) == 0) continue;
         Matrix expected = b->all;
         expected.data = b->expected;
-        double size = 1;
+        double size = b->least_size;
         for (EACH (i, expected.cols)) size = fmax(size, fabs(reference_get(expected, 0, i)));
         int64_t origin = ((char *)b->view.data - (char *)b->all.data) / type_size(expected.type);
         for (EACH (i, expected.cols)) {
@@ -57,61 +57,81 @@ static void check(const Trial *t, const Backend *backend) {
             double got = reference_get(b->all, 0, i), want = reference_get(expected, 0, i);
             bool inside = b->written && i >= origin && row < b->view.rows && col < b->view.cols;
             double allowed = b->tolerance * size + (expected.type == BF16 ? fabs(want) / 128 : 0);
-            require(inside && (isinf(allowed) ? isfinite(got) : fabs(got - want) <= allowed),
-                    "trial %d, %s, %d threads: matrix %d [%d, %d] is %.9g, not %.9g", (int)t->number,
-                    backend->kernels->name, backend->threads, (int)which, (int)row, (int)col, got, want);
+            if (inside && (isinf(allowed) ? isfinite(got) : fabs(got - want) <= allowed)) continue;
+            name_matrix(t, backend, which);
+            print_error("[%d, %d] is %.9g, not %.9g within %.2g\n", (int)row, (int)col, got, want, allowed);
+            return false;
         }
     }
+    return true;
 }
 
-static void run_twice(const Case *c, Trial *t, Backend *backend) {
+static bool is_right_twice(const Case *c, Trial *t, Backend *backend) {
     for (EACH (pass, 2)) {
+        if (emulator) emulator()->reversed = pass;
         restore(t);
-        backend_run(backend, 1, work, &(Job){c->call, t});
-        if (pass == 0) check(t, backend);
+        if (t->attention.bias_kind == BIAS_ARRAY && !backend->discrete && !backend->kernels->maximum)
+            lacks_kernel = true;
+        else
+            trial_run(backend, c->call, t, 1);
+        if (lacks_kernel) return true;
+        if (pass == 0 && !is_right(t, backend)) return false;
         for (EACH (i, t->buffers.count)) {
             Guarded *b = t->buffers.items + i;
             if (!b->first) b->first = copy_of(t, b->all);
-            if (pass == 0)
-                memcpy(b->first, b->all.data, bytes_of(b->all));
-            else
-                assert_memory_equal(b->first, b->all.data, bytes_of(b->all));
+            if (pass == 0) memcpy(b->first, b->all.data, bytes_of(b->all));
+            if (memcmp(b->first, b->all.data, bytes_of(b->all)) == 0) continue;
+            name_matrix(t, backend, i);
+            print_error("other bits the second time\n");
+            return false;
         }
     }
+    return true;
 }
 
 // Back ends are the outer loop, because OpenMP is slow to change its number of threads.
 static void test_case(void **state) {
     const Case *c = *state;
     SCOPED_ARENA(arena);
-    Trial *trials = NEW(&arena, Trial, 2 * c->trials);
-    for (EACH (i, 2 * c->trials)) {
-        trials[i] = new_trial(c->name, i / 2, i % 2 ? BF16 : F32);
+    int64_t count = 2 * min64(large ? max64(4, c->trials / 8) : c->trials, most_trials), wrong = 0;
+    Trial *trials = NEW(&arena, Trial, count);
+#pragma omp parallel for schedule(dynamic) if (large)
+    for (int64_t i = 0; i < count; i++) {
+        trials[i] = trial_new(c->name, i / 2, i % 2 ? BF16 : F32, large);
         c->draw(trials + i);
         run_reference(c, trials + i);
     }
+    lacks_kernel = false;
     for (EACH (b, backends.count))
-        for (EACH (i, 2 * c->trials))
-            if (backends.items[b]->kernels->operand == trials[i].operand)
-                run_twice(c, trials + i, backends.items[b]);
-    for (EACH (i, 2 * c->trials)) arena_free(&trials[i].arena);
+        for (EACH (i, count))
+            if (backends.items[b]->kernels->operand == trials[i].operand && wrong < 10)
+                wrong += !is_right_twice(c, trials + i, backends.items[b]);
+    for (EACH (i, count)) arena_free(&trials[i].arena);
+    assert_int_equal(wrong, 0);
+    if (lacks_kernel) arena_free(&arena), skip();
 }
 
 static void test_two_teams_work_side_by_side(void **state) {
     (void)state;
     SCOPED_ARENA(arena);
     Error error;
-    Backend *backend = backend_open(&arena, &(BackendConfig){.device = DEVICE_CPU, .threads = 4}, &error);
+    BackendConfig config = {.device = backends.items[0]->discrete ? DEVICE_CUDA : DEVICE_CPU, .threads = 4};
+    Backend *backend = backend_open(&arena, &config, &error);
     assert_ok(backend);
+    if (backend->lanes < 2) arena_free(&arena), skip();
     for (EACH (i, case_count)) {
         Trial t[2];
         for (EACH (lane, 2)) {
-            t[lane] = new_trial(cases[i].name, 1 + lane, backend->kernels->operand);
+            t[lane] = trial_new(cases[i].name, 1 + lane, backend->kernels->operand, false);
             cases[i].draw(t + lane);
             run_reference(cases + i, t + lane);
         }
-        backend_run(backend, 2, work, &(Job){cases[i].call, t});
-        for (EACH (lane, 2)) check(t + lane, backend), arena_free(&t[lane].arena);
+        lacks_kernel = t->attention.bias_kind == BIAS_ARRAY && !backend->kernels->maximum;
+        if (!lacks_kernel) trial_run(backend, cases[i].call, t, 2);
+        for (EACH (lane, 2)) {
+            assert_true(lacks_kernel || is_right(t + lane, backend));
+            arena_free(&t[lane].arena);
+        }
     }
 }
 
@@ -121,7 +141,7 @@ static void test_masked_keys_have_no_effect(void **state) {
     int64_t compared = 0;
     for (EACH (i, backends.count))
         for (EACH (number, FULL)) {
-            Trial t = new_trial("masked", number, backends.items[i]->kernels->operand);
+            Trial t = trial_new("masked", number, backends.items[i]->kernels->operand, false);
             draw_attention_with(&t, (i + number) % 3);
             const Attention *a = &t.attention;
             Matrix out[2], dq[2];
@@ -129,7 +149,7 @@ static void test_masked_keys_have_no_effect(void **state) {
             for (EACH (pass, 2)) {
                 t.attention.data.out[0] = out[pass] = output(&t, a->data.q.rows, a->data.out[0].cols, F32);
                 t.dattention.q = dq[pass] = output(&t, a->data.q.rows, a->data.q.cols, F32);
-                backend_run(backends.items[i], 1, work, &(Job){call_attention, &t});
+                trial_run(backends.items[i], call_attention, &t, 1);
                 rescale(matrix_rows(a->data.k, key, 1), 1e4, 0);
                 for (EACH (set, 2)) rescale(matrix_rows(a->data.values[set], key, 1), 1e20, 0);
             }
@@ -151,16 +171,16 @@ static void test_a_nan_logit_gives_no_finite_loss(void **state) {
     (void)state;
     enum { CLASSES = 19 };
     for (EACH (i, backends.count)) {
-        Trial t = new_trial("nan", i, backends.items[i]->kernels->operand);
-        int32_t target[CLASSES + 1] = {0}, predicted[CLASSES + 1];
-        float loss[CLASSES + 1];
+        Trial t = trial_new("nan", i, backends.items[i]->kernels->operand, false);
+        int32_t *predicted = ARRAY(&t, int32_t, CLASSES + 1);
+        float *loss = ARRAY(&t, float, CLASSES + 1);
         t.loss = (CrossEntropy){.logits = input(&t, CLASSES + 1, CLASSES, F32),
-                                .target = target,
+                                .target = ARRAY(&t, int32_t, CLASSES + 1),
                                 .loss = loss,
                                 .predicted = predicted};
         for (EACH (c, CLASSES))
             reference_set(t.loss.logits, c, c, NAN), reference_set(t.loss.logits, CLASSES, c, NAN);
-        backend_run(backends.items[i], 1, work, &(Job){call_loss, &t});
+        trial_run(backends.items[i], call_loss, &t, 1);
         for (EACH (r, CLASSES + 1))
             assert_true(!isfinite(loss[r]) && predicted[r] >= 0 && predicted[r] < CLASSES);
         arena_free(&t.arena);
@@ -170,7 +190,7 @@ static void test_a_nan_logit_gives_no_finite_loss(void **state) {
 // The cases hold the back ends to the reference's draws; this holds those to the rate.
 static void test_dropout_zeroes_its_share(void **state) {
     (void)state;
-    Trial t = new_trial("dropout", 0, F32);
+    Trial t = trial_new("dropout", 0, F32, false);
     Matrix out = output(&t, 200, 200, F32);
     reference_kernels(F32).add(NULL, out, (Matrix){0}, input(&t, 200, 200, F32),
                                (Dropout){.rate = 0.25f, .key = 1});
@@ -189,7 +209,7 @@ static void test_an_unknown_instruction_set_is_refused(void **state) {
 }
 
 // Every table of kernels that this machine can run, with teams of one, two and three.
-static void open_backends(void) {
+static void open_cpus(void) {
     static const char *const isas[] = {"portable", "avx2", "avx512", "avx512-bf16"};
     for (EACH (extra, 3))
         for (EACH (isa, COUNT(isas)))
@@ -207,7 +227,25 @@ static void open_backends(void) {
             }
 }
 
-int main(void) {
+static void open_gpu(Precision precision) {
+    Error error;
+    Backend *backend =
+        backend_open(&lasting, &(BackendConfig){.device = DEVICE_CUDA, .precision = precision}, &error);
+    if (!backend) print_error("%s\n", error.message), exit(1);
+    PUSH(&lasting, backends, backend);
+}
+
+int main(int count, char **arguments) {
+    bool cuda = emulator;
+    for (int i = 1; i < count; i++)
+        if (strcmp(arguments[i], "--cuda") == 0)
+            cuda = true;
+        else if (strcmp(arguments[i], "--large") == 0)
+            large = true;
+        else if (strcmp(arguments[i], "--trials") == 0 && i + 1 < count)
+            most_trials = atoi(arguments[++i]);
+        else
+            cmocka_set_test_filter(arguments[i]);
     const struct CMUnitTest others[] = {
         cmocka_unit_test(test_two_teams_work_side_by_side),
         cmocka_unit_test(test_masked_keys_have_no_effect),
@@ -219,7 +257,10 @@ int main(void) {
     for (EACH (i, case_count))
         tests[i] = (struct CMUnitTest){
             .name = cases[i].name, .test_func = test_case, .initial_state = (void *)(cases + i)};
-    open_backends();
+    if (cuda)
+        open_gpu(PRECISION_FP32), open_gpu(PRECISION_BF16);
+    else
+        open_cpus();
     int failed = cmocka_run_group_tests(tests, NULL, NULL) + cmocka_run_group_tests(others, NULL, NULL);
     arena_free(&lasting);
     return failed;
