@@ -1,0 +1,54 @@
+// Physical fields through time, on a square or cubic grid, read in place from .npy files.
+#pragma once
+
+#include "vision/channels.h"
+#include "vision/npy.h"
+
+// Beside the arrays: {"channels": "velocity:vector,force:vector:input", "layout": "ntyxc", "periodic": true}
+#define FIELDS_FILE "fields.json"
+
+enum { FIELD_MAX_CELLS = 1 << 24 };
+
+typedef struct {
+    Array array; // of the whole file
+    int64_t start, frames;
+    int64_t frame_step, z_step, y_step, x_step, channel_step; // in items
+} Trajectory;
+
+typedef LIST(Trajectory) TrajectoryList;
+
+typedef struct {
+    Channels channels;
+    int64_t side, cells; // cells = side ^ channels.axes
+    bool periodic;       // false unless FIELDS_FILE says so
+    TrajectoryList train, validation, test;
+} Trajectories;
+
+typedef struct {
+    const char *channels; // as channels_parse takes them; NULL for those of FIELDS_FILE
+    const char *layout;   // the axes, such as "ntcyx"; NULL for that of FIELDS_FILE, or to infer it
+    int64_t min_frames;   // of every trajectory; at least 2
+} TrajectoryOptions;
+
+// Whether the path is a folder with a FIELDS_FILE, or a file or folder in one.
+bool trajectories_declared(const char *path);
+
+// Each path is an array or a folder of them. In a folder, arrays or folders named train, validation (or val,
+// valid) and test are those splits; all else is `train`. Every value is checked to be finite.
+bool trajectories_open(Trajectories *data, Arena *arena, Strings paths, TrajectoryOptions options,
+                       Error *error);
+
+// If there is no validation split, moves this share of the training trajectories, the last, to it: at least
+// one, unless the share is 0 or there is only one. Frames of one trajectory are never split.
+void trajectories_hold_out(Trajectories *data, double share);
+
+// The test split; failing that the validation split; failing that all there is.
+TrajectoryList trajectories_for_testing(const Trajectories *data);
+
+// Copies a frame to values[z][y][x][channel]. A cell lies at index - (side - 1) / 2 along each axis, so y
+// grows with the row. Threads may call it at once.
+void trajectory_frame(float *values, const Trajectories *data, const Trajectory *trajectory, int64_t frame);
+
+// For each quantity, the root mean square of one of its components over the training split, or 1 if that is
+// 0.
+void trajectories_scales(float scales[MAX_QUANTITIES], const Trajectories *data);
