@@ -30,7 +30,7 @@ FLAGS_avx512_bf16 := -mavx512bf16
 target_flags = -DTARGET=$(1) -DOPERAND=$(if $(findstring bf16,$(1)),BF16,F32) -ffp-contract=fast -fno-math-errno \
     $(FLAGS_$(firstword $(subst _, ,$(1)))) $(FLAGS_$(1))
 
-SOURCES := $(filter-out %/target.c src/kernels/cuda/%,$(wildcard src/*/*.c src/*/*/*.c src/*/*.cc))
+SOURCES := $(filter-out %/target.c,$(wildcard src/*/*.c src/*/*/*.c src/*/*.cc))
 OBJECTS := $(TARGETS:%=$(BUILD)/targets/%.o) $(patsubst %,$(BUILD)/%.o,$(filter-out src/cli/%,$(SOURCES)))
 CLI := $(patsubst %,$(BUILD)/%.o,$(filter src/cli/%,$(SOURCES)))
 TESTS := $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/test_*.c))

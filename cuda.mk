@@ -2,19 +2,16 @@
 
 NVCC ?= nvcc
 CUDA ?= $(if $(SANITIZE),0,$(if $(shell command -v $(NVCC)),1,0))
-# Machine code for each of these; later GPUs compile the last one's PTX.
-CUDA_ARCHS ?= 80 90
+# Machine code for each of these; later GPUs compile the first one's PTX.
+CUDA_ARCHS ?= 80 90a
 CUDA_HOME ?= $(realpath $(dir $(realpath $(shell command -v $(NVCC))))..)
 
 CUDA_SOURCES := $(wildcard src/kernels/cuda/*.cu)
-NO_CUDA := src/kernels/cuda/absent.c
 CUDA_WARNINGS := -Wno-missing-field-initializers -Wno-unknown-pragmas -Wno-deprecated-enum-enum-conversion
 
 ifeq ($(CUDA),1)
 DEVICE_OBJECTS := $(CUDA_SOURCES:%=$(BUILD)/%.o)
 DEVICE_LIBRARIES := -L$(CUDA_HOME)/lib64 -lcudart_static -ldl -lrt
-else
-DEVICE_OBJECTS := $(BUILD)/$(NO_CUDA).o
 endif
 
 # A kernel that spills registers gets a warning, which CI makes an error.
@@ -22,7 +19,7 @@ $(BUILD)/%.cu.o: %.cu $(call record,archs,$(CUDA_ARCHS))
 	@mkdir -p $(@D)
 	$(NVCC) -std=c++20 -O3 -lineinfo -Isrc -MMD -MP -Xfatbin -compress-all -Xptxas --warn-on-spills \
 	    $(foreach arch,$(CUDA_ARCHS),-gencode arch=compute_$(arch),code=sm_$(arch)) \
-	    -gencode arch=compute_$(lastword $(CUDA_ARCHS)),code=compute_$(lastword $(CUDA_ARCHS)) \
+	    -gencode arch=compute_$(firstword $(CUDA_ARCHS)),code=compute_$(firstword $(CUDA_ARCHS)) \
 	    $(if $(CI),-Werror all-warnings -Xptxas --warning-as-error) $(NVCCFLAGS) -c $< -o $@
 
 # $(BUILD)/emulated/PROGRAM is PROGRAM on the emulator. A misaligned access fails there, as on a GPU.
