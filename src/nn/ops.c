@@ -157,6 +157,18 @@ Tensor *nn_multiply(Graph *graph, Tensor *a, Tensor *b) {
     return graph_add(graph, (Node){&op, {a, b}, .out = {tensor_like(graph, a, a->cols, a->type)}}, NULL, 0);
 }
 
+static void maximum_forward(const Call *c) { c->kernels->maximum(c->team, c->out[0], c->in[0]); }
+
+static void maximum_backward(const Call *c) {
+    c->kernels->maximum_backward(c->team, c->din[0], c->dout[0], c->in[0]);
+}
+
+Tensor *nn_maximum(Graph *graph, Tensor *in, int64_t run) {
+    static const Op op = {"maximum", maximum_forward, maximum_backward, .keeps = KEEPS_IN(0)};
+    return graph_add(graph, (Node){&op, {in}, .out = {tensor_like(graph, in, in->cols / run, in->type)}},
+                     NULL, 0);
+}
+
 // The settings hold the site's number in `key`.
 static Dropout dropout_of(const Call *c) {
     Dropout dropout = *(Dropout *)c->node->settings;

@@ -28,6 +28,7 @@ Tensor *nn_linear(Graph *graph, Linear linear);
 Tensor *nn_norm(Graph *graph, Tensor *in, Tensor *gain, Tensor *bias, float epsilon);
 Tensor *nn_activate(Graph *graph, Tensor *in, Activation f, bool gated);
 Tensor *nn_multiply(Graph *graph, Tensor *a, Tensor *b);
+Tensor *nn_maximum(Graph *graph, Tensor *in, int64_t run); // of each run of this many columns
 
 // base + in, where training drops a share of `in`: single values, or whole sequences. `base` may be NULL.
 Tensor *nn_add(Graph *graph, Tensor *base, Tensor *in, double drop, bool whole_sequences);

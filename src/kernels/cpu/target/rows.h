@@ -99,6 +99,46 @@ static void largest(Team *team, float *result, Matrix in) {
     team_barrier(team);
 }
 
+// Lanes past `count` never win.
+INLINE vec load_candidates(Row row, int64_t col, int64_t count) {
+    vec x = load(row, col, count);
+    return count >= LANES ? x : select_lanes(lane_numbers() < (int32_t)count, x, splat(-INFINITY));
+}
+
+INLINE float run_maximum(Row run, int64_t length) {
+    vec most = splat(-INFINITY);
+    FOR_LANES (c, count, length) most = vec_max(most, load_candidates(run, c, count));
+    return lane_max(most);
+}
+
+static void maximum(Team *team, Matrix out, Matrix in) {
+    if (!out.data) return;
+    const int64_t length = in.cols / out.cols;
+    TEAM_ROWS (r, team, out.rows)
+        FOR_LANES (c, count, out.cols) {
+            vec most = {0};
+            for (int i = 0; i < min64(count, LANES); i++)
+                most[i] = run_maximum(row_at(in, r, (c + i) * length), length);
+            store(row_of(out, r), c, count, most);
+        }
+}
+
+static void maximum_backward(Team *team, Matrix din, Matrix dout, Matrix in) {
+    if (!din.data) return;
+    const int64_t length = in.cols / dout.cols;
+    TEAM_ROWS (r, team, dout.rows)
+        for (int64_t i = 0; i < dout.cols; i++) {
+            const Row run = row_at(in, r, i * length), drun = row_at(din, r, i * length);
+            const float most = run_maximum(run, length);
+            vec ties = {0};
+            FOR_LANES (c, count, length)
+                ties += select_lanes(load_candidates(run, c, count) == most, splat(1), splat(0));
+            const vec share = splat(value_at(row_of(dout, r), i) / lane_sum(ties));
+            FOR_LANES (c, count, length)
+                store(drun, c, count, select_lanes(load(run, c, count) == most, share, splat(0)));
+        }
+}
+
 // x_hat = (x - mean) scale, with a mean of 0 for RMSNorm.
 typedef struct {
     float mean, scale;
