@@ -94,7 +94,7 @@ static int ascending(const void *a, const void *b) {
 double trainer_time(Trainer *t, int64_t steps, double seconds, Error *error) {
     // Page faults would distort the first step's time, and on a GPU the making of graphs that of a few more.
     const Graph *graph = t->session.graph;
-    for (int warm = graph->weights->backend->discrete ? 5 : 1; warm; warm--) {
+    for (int warm = graph->weights->backend->discrete ? 6 : 1; warm; warm--) {
         if (!trainer_gradients(t, error)) return 0;
         trainer_update(t);
     }
