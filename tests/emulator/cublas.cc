@@ -88,32 +88,18 @@ const char *cublasLtGetStatusString(cublasStatus_t status) { return status ? "no
 cublasStatus_t cublasLtCreate(cublasLtHandle_t *handle) { return *handle = (cublasLtHandle_t) new char, OK; }
 cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle) { return delete (char *)handle, OK; }
 
-cublasStatus_t cublasLtMatrixLayoutInit_internal(Layout *layout, size_t, cudaDataType type, uint64_t rows,
-                                                 uint64_t cols, int64_t stride) {
-    return *layout = {(int64_t)rows, (int64_t)cols, stride, type}, OK;
-}
-
-cublasStatus_t cublasLtMatmulDescInit_internal(Description *how, size_t, cublasComputeType_t,
-                                               cudaDataType scale) {
-    EMULATOR_CHECK(scale == CUDA_R_32F, "cuBLASLt: sums in fp32 need scales in fp32");
-    return *how = {{}, CUBLASLT_EPILOGUE_DEFAULT, -1}, OK;
-}
-
-cublasStatus_t cublasLtMatmulPreferenceInit_internal(cublasLtMatmulPreference_t preference, size_t) {
-    return *preference = {0, 7, {256, 256, 256, 256}}, OK;
-}
-
 cublasStatus_t cublasLtMatrixLayoutCreate(Layout **layout, cudaDataType type, uint64_t rows, uint64_t cols,
                                           int64_t stride) {
-    return cublasLtMatrixLayoutInit_internal(*layout = new Layout, 0, type, rows, cols, stride);
+    return *layout = new Layout{(int64_t)rows, (int64_t)cols, stride, type}, OK;
 }
 
-cublasStatus_t cublasLtMatmulDescCreate(Description **how, cublasComputeType_t compute, cudaDataType scale) {
-    return cublasLtMatmulDescInit_internal(*how = new Description, 0, compute, scale);
+cublasStatus_t cublasLtMatmulDescCreate(Description **how, cublasComputeType_t, cudaDataType scale) {
+    EMULATOR_CHECK(scale == CUDA_R_32F, "cuBLASLt: sums in fp32 need scales in fp32");
+    return *how = new Description{{}, CUBLASLT_EPILOGUE_DEFAULT, -1}, OK;
 }
 
 cublasStatus_t cublasLtMatmulPreferenceCreate(cublasLtMatmulPreference_t *preference) {
-    return cublasLtMatmulPreferenceInit_internal(*preference = new cublasLtMatmulPreferenceOpaque_t, 0);
+    return *preference = new cublasLtMatmulPreferenceOpaque_t{0, 7, {256, 256, 256, 256}}, OK;
 }
 
 cublasStatus_t cublasLtMatrixLayoutDestroy(Layout *layout) { return delete layout, OK; }
@@ -186,9 +172,6 @@ void *emulator_dlsym(void *, const char *name) {
     OFFER(GetStatusString);
     OFFER(Create);
     OFFER(Destroy);
-    OFFER(MatrixLayoutInit_internal);
-    OFFER(MatmulDescInit_internal);
-    OFFER(MatmulPreferenceInit_internal);
     OFFER(MatrixLayoutCreate);
     OFFER(MatrixLayoutDestroy);
     OFFER(MatmulDescCreate);

@@ -2,6 +2,7 @@
 #include "internal.h"
 
 #include <map>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -31,11 +32,18 @@ bool is_host_pointer(uint64_t word) {
            !msync((void *)(word & -65536), 1, MS_ASYNC);
 }
 
+__attribute__((destructor)) void report() {
+    if (setting("EMULATOR_REPORT", 0))
+        printf("{\"graph_launches\": %ld, \"graph_updates\": %ld}\n", emulator()->graph_launches,
+               emulator()->graph_updates);
+}
+
 } // namespace
 
 Emulator *emulator() {
     static Emulator state = {setting("EMULATOR_DEVICES", 1), setting("EMULATOR_MAJOR", 8),
-                             setting("EMULATOR_MEMORY", 4ll << 30), setting("EMULATOR_FAULT", 0)};
+                             setting("EMULATOR_MEMORY", 4ll << 30), setting("EMULATOR_FAULT", 0),
+                             setting("EMULATOR_REVERSED", 0) != 0};
     return &state;
 }
 
@@ -64,7 +72,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int device) {
 }
 
 void emulator_register(const void *kernel, KernelCall *call, size_t argument_bytes, const char *name) {
-    kernels.insert({kernel, {call, argument_bytes, DEFAULT_SHARED, name}});
+    kernels.insert({kernel, {call, argument_bytes, 0, name}});
 }
 
 cudaError_t cudaFuncSetAttribute(const void *kernel, cudaFuncAttribute, int bytes) {
@@ -80,8 +88,8 @@ Task kernel_task(const cudaKernelNodeParams &p) {
     EMULATOR_CHECK(grid.x - 1 < INT32_MAX && grid.y - 1 < 65535 && grid.z - 1 < 65535 &&
                        threads - 1 < MOST_THREADS,
                    "%u x %u blocks of %u threads %s", grid.x, grid.y, (unsigned)threads, kernel.name);
-    EMULATOR_CHECK(p.sharedMemBytes <= kernel.most_shared, "%u bytes of shared memory are not allowed %s",
-                   p.sharedMemBytes, kernel.name);
+    EMULATOR_CHECK(p.sharedMemBytes <= (kernel.most_shared ? kernel.most_shared : (size_t)DEFAULT_SHARED),
+                   "%u bytes of shared memory are not allowed %s", p.sharedMemBytes, kernel.name);
     const char *arguments = (const char *)p.kernelParams[0];
     for (size_t at = 0; at + 8 <= kernel.argument_bytes; at += 8) {
         uint64_t word;
@@ -90,8 +98,8 @@ Task kernel_task(const cudaKernelNodeParams &p) {
                        kernel.name);
     }
     const Launch launch = {
-        kernel.name, kernel.call, p.func,          {arguments, arguments + kernel.argument_bytes},
-        grid,        block,       p.sharedMemBytes};
+        kernel.name, kernel.call, p.func,           {arguments, arguments + kernel.argument_bytes},
+        grid,        block,       p.sharedMemBytes, kernel.most_shared};
     return [launch] { run_grid(launch); };
 }
 

@@ -8,8 +8,7 @@
 extern "C" {
 #endif
 
-// The first four start from the environment: EMULATOR_DEVICES, EMULATOR_MAJOR, EMULATOR_MEMORY,
-// EMULATOR_FAULT.
+// The first five start from the environment: EMULATOR_DEVICES and so on.
 typedef struct {
     int64_t devices, major; // of the compute capability
     int64_t memory;         // bytes
@@ -17,7 +16,7 @@ typedef struct {
     // Threads, blocks and streams take their turns in one of two opposite orders, so that a result which
     // lacks a barrier or a wait differs between the two.
     bool reversed;
-    int64_t graph_launches, graph_updates; // so far
+    int64_t graph_launches, graph_updates; // so far; printed at exit as JSON, if EMULATOR_REPORT=1
 } Emulator;
 
 __attribute__((weak)) Emulator *emulator(void);

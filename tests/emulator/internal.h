@@ -23,7 +23,7 @@ struct Launch {
     const void *kernel;
     std::vector<char> arguments;
     dim3 grid, block;
-    size_t shared;
+    size_t shared, most_shared; // dynamic bytes: of this launch; that the kernel has asked for, or 0
 };
 
 void run_grid(const Launch &);

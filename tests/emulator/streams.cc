@@ -176,6 +176,15 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
     return host_waits(event->point);
 }
 
+// Each step takes a microsecond.
+cudaError_t cudaEventElapsedTime(float *milliseconds, cudaEvent_t start, cudaEvent_t end) {
+    for (const Point &point : {start->point, end->point})
+        EMULATOR_CHECK(point.queue && point.queue->done >= point.count, "the time of an event to come");
+    *milliseconds =
+        1e-3f * (float)(start->point.queue == end->point.queue ? end->point.count - start->point.count : 0);
+    return cudaSuccess;
+}
+
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned) {
     if (event->capture) {
         EMULATOR_CHECK(capture && capture->id == event->capture, "a wait for an event of an earlier capture");

@@ -135,8 +135,12 @@ void make_fiber() {
     start_fiber(&start);
 }
 
-UNCHECKED void poison_static_shared() {
-    for (char *at = static_shared_begin; at + 8 <= static_shared_end; at += 8) *(volatile int64_t *)at = -1;
+// Returns how many bytes had been written.
+UNCHECKED size_t poison_static_shared() {
+    size_t written = 0;
+    for (int32_t *at = (int32_t *)static_shared_begin; at + 1 <= (int32_t *)static_shared_end; at++)
+        if (*at != -1) *at = -1, written += 4;
+    return written;
 }
 
 dim3 place_in(dim3 size, uint64_t i) { return dim3(i % size.x, i / size.x % size.y, i / size.x / size.y); }
@@ -169,13 +173,13 @@ void emulator_fail(const char *format, ...) {
 void run_grid(const Launch &launch) {
     const int threads = (int)(launch.block.x * launch.block.y * launch.block.z);
     const uint64_t blocks = (uint64_t)launch.grid.x * launch.grid.y * launch.grid.z;
+    if (!fibers_made) poison_static_shared();
     while (fibers_made < threads) make_fiber();
     running = &launch, reversed = emulator()->reversed, gridDim = launch.grid, blockDim = launch.block;
     for (int i = 0; i < threads; i++) fibers[i].index = place_in(blockDim, i);
     char *guard = dynamic_shared + launch.shared;
     memset(guard, POISON, SHARED_GUARD);
     ASAN_POISON_MEMORY_REGION(guard, MOST_SHARED + SHARED_GUARD - launch.shared);
-    poison_static_shared();
     for (uint64_t i = 0; i < blocks; i++) {
         blockIdx = place_in(gridDim, reversed ? blocks - 1 - i : i);
         run_block(threads);
@@ -183,6 +187,10 @@ void run_grid(const Launch &launch) {
     ASAN_UNPOISON_MEMORY_REGION(dynamic_shared, sizeof dynamic_shared);
     for (int i = 0; i < SHARED_GUARD; i++)
         EMULATOR_CHECK(guard[i] == (char)POISON, "a write past the block's shared memory");
+    const size_t fixed = poison_static_shared();
+    EMULATOR_CHECK(launch.most_shared ? fixed + launch.most_shared <= MOST_SHARED
+                                      : fixed + launch.shared <= DEFAULT_SHARED,
+                   "%zu bytes of static shared memory do not fit beside the dynamic", fixed);
     running = nullptr;
 }
 
