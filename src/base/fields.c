@@ -53,3 +53,18 @@ bool fields_read(const json_t *object, const Field *fields, int64_t count, Error
     }
     return true;
 }
+
+static json_t *field_json(const Field *f) {
+    SCOPED_ARENA(scratch);
+    switch (f->kind) {
+    case FIELD_FLAG: return json_boolean(*(bool *)f->value);
+    case FIELD_INTEGER: return json_integer(*(int64_t *)f->value);
+    case FIELD_REAL: return json_real(*(double *)f->value);
+    case FIELD_TEXT: return json_string(*(const char **)f->value);
+    default: return json_string(choice_name(&scratch, f->choices, *(int *)f->value));
+    }
+}
+
+void fields_write(json_t *object, const Field *fields, int64_t count) {
+    for (const Field *f = fields; f < fields + count; f++) json_object_set_new(object, f->key, field_json(f));
+}

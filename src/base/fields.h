@@ -22,6 +22,7 @@ typedef struct {
 } Field;
 
 bool fields_read(const json_t *object, const Field *fields, int64_t count, Error *error);
+void fields_write(json_t *object, const Field *fields, int64_t count);
 
 int choice_index(const char *choices, const char *word); // or -1
 const char *choice_name(Arena *arena, const char *choices, int64_t index);

@@ -14,15 +14,25 @@ static const char *const WORKLOADS[] = {
     "--dim 384 --layers 6 --heads 6 --ffn 1024 --vocab-size 4096 --seq-len 256 --batch-size 16",
     "--dim 256 --layers 4 --heads 4 --ffn 704 --vocab-size 4096 --seq-len 4096 --batch-size 1",
     "--dim 768 --layers 12 --heads 12 --ffn 3072 --vocab-size 32000 --seq-len 1024 --batch-size 1",
-    "--dim 192 --layers 9 --heads 3 --ffn 512 --vocab-size 100 --patch 4 --batch-size 64",
+    "--dim 192 --layers 9 --heads 3 --ffn 512 --vocab-size 100 --patch 4 --batch-size 64 --pooling mean "
+    "--pos mixed",
 };
+
+// In place of the last, for the families that choose their own sizes.
+static const char DIGITS_WORKLOAD[] = "--image-size 28 --vocab-size 10 --batch-size 64";
 
 bool command_bench(Command *command, Error *error) {
     Settings *s = command->settings;
     int workload = s->workload ? choice_index(WORKLOAD_NAMES, s->workload) : -1;
     if (workload < 0) return FAIL_USAGE(error, "name a workload: phasor bench " WORKLOAD_NAMES);
-    options_preset(command->options, WORKLOADS[workload]);
-    if (workload == VIT_WORKLOAD) options_preset(command->options, "--pooling mean --pos mixed");
+    if (workload == VIT_WORKLOAD) options_preset(command->options, "--model vit");
+    if (on_grids(s) != (workload == VIT_WORKLOAD))
+        return FAIL_USAGE(
+            error,
+            "the workload vit takes the image models, and the others the language models; change --model");
+    bool equivariant = s->family > FAMILY_VIT;
+    apply_preset(command);
+    options_preset(command->options, equivariant ? DIGITS_WORKLOAD : WORKLOADS[workload]);
     options_preset(command->options, "--optimizer adamw --lr 1e-4");
     s->recipe.schedule = SCHEDULE_CONSTANT;
     const Job *job =
@@ -35,7 +45,9 @@ bool command_bench(Command *command, Error *error) {
     if (!step) return false;
     if (s->profile) print_profile(trainer, trainer->step - trainer->first_timed);
     double speed = (double)trainer->session.batch->rows / step;
-    const char *pos = s->position.name ? s->position.name : "rope",
+    const char *pos = equivariant        ? choice_name(command->arena, VIT_KIND_NAMES, s->family - FAMILY_VIT)
+                      : s->position.name ? s->position.name
+                                         : "rope",
                *kernels = command->backend->kernels->name;
     printf("%s with %s: %.0f tokens/s, %.2f ms a step (%d threads, %s)\n", s->workload, pos, speed,
            1e3 * step, command->backend->threads, kernels);

@@ -14,33 +14,13 @@ typedef struct {
 
 static bool create(Setup *setup, const Job *job, Arena *arena, Error *error) {
     const ImageJob *t = (const ImageJob *)job;
-    Settings *s = job->command->settings;
-    VitConfig config = t->config;
-    if (!job->weights_from) {
-        config.stack = s->stack;
-        config.stack.epsilon = 1e-5;
-        vit_choose_block(&config.stack, s->block == BLOCK_SWIGLU);
-    }
-    if (!job->resuming) override_positions(&config.position, job->command);
-    config.stack.dropout = s->stack.dropout;
-    config.stack.drop_path = s->stack.drop_path;
-    config.stack.tuning = s->tuning;
-    config.label_smoothing = s->label_smoothing;
-    s->stack.dim = config.stack.dim;
     Images train = t->train, validation = t->validation;
-    Vit *vit = vit_new(arena, job->command->backend, &config, error);
+    Vit *vit = create_vit(arena, t->config, job, error);
     if (!vit) return false;
     train.vit = validation.vit = vit;
     *setup = (Setup){&vit->model, images_source(arena, &train),
                      validation.split.count ? images_source(arena, &validation) : NULL};
     return true;
-}
-
-static bool load(Model *model, const Job *job, Error *error) {
-    return vit_load_weights((Vit *)model, job->weights_from, !job->resuming, error);
-}
-static bool describe(const Model *model, const char *folder, Error *error) {
-    return vit_describe((const Vit *)model, folder, error);
 }
 
 // By default the data's own size, reduced to what the preset can afford and cut to whole patches, 7 to 14 a
@@ -55,6 +35,10 @@ static bool choose_size(VitConfig *c, ImageShape stored, const Settings *s, Erro
     int64_t *sides[] = {&c->image.width, &c->image.height, &c->image.depth},
             own = max64(*sides[0], max64(*sides[1], *sides[2]));
     int64_t longest = s->image_size ? own : min64(own, volume ? 32 : paper ? 224 : 64);
+    if (c->kind != VIT_PLAIN) { // the family chooses its patch, and checks the size
+        for (int axis = 0; axis < 2 + volume; axis++) *sides[axis] = max64(1, *sides[axis] * longest / own);
+        return true;
+    }
     c->patch = s->patch ? s->patch : clamp64(longest / (volume ? 4 : 7), 1, 16);
     while (!s->patch && c->patch > 4 && c->patch % 4) c->patch--;
     if (s->image_size) {
@@ -110,10 +94,10 @@ static bool open_data(ImageJob *t, Error *error) {
                         .shuffled = true,
                         .augmentation = s->augmentation,
                         .seed = s->recipe.seed};
-    note("Data: %" PRId64 " images to train on and %" PRId64 " to %s, in %" PRId64
-         " classes, at %s in patches of %" PRId64,
-         kept, t->validation.split.count, held_out || s->val_data.count ? "validate" : "test",
-         c->classes.count, image_size_text(command->arena, c->image), c->patch);
+    note("Data: %" PRId64 " images to train on and %" PRId64 " to %s, in %" PRId64 " classes, at %s%s", kept,
+         t->validation.split.count, held_out || s->val_data.count ? "validate" : "test", c->classes.count,
+         image_size_text(command->arena, c->image),
+         c->patch ? arena_format(command->arena, " in patches of %" PRId64, c->patch) : "");
     return t->job.weights_from || dataset_statistics(c->mean, c->deviation, data, &like, error);
 }
 
@@ -122,7 +106,7 @@ static bool open_noise(ImageJob *t, Error *error) {
     Arena *arena = t->job.command->arena;
     const Settings *s = t->job.command->settings;
     VitConfig *c = &t->config;
-    if (!choose_size(c, (ImageShape){32, 32, 1, 3}, s, error)) return false;
+    if (!choose_size(c, (ImageShape){32, 32, 1, c->kind == VIT_PLAIN ? 3 : 1}, s, error)) return false;
     int64_t values = image_value_count(c->image);
     uint8_t *pixels = NEW(arena, uint8_t, values + IMAGES);
     Split split = {.count = IMAGES,
@@ -145,23 +129,17 @@ static bool open_noise(ImageJob *t, Error *error) {
 Job *image_job(Job base, bool synthetic, Error *error) {
     Command *command = base.command;
     const Settings *s = command->settings;
-
     ImageJob *t = NEW(command->arena, ImageJob, 1);
-    *t = (ImageJob){base, .config = {.position.name = "rope", .pooling = s->pooling, .fit = s->fit}};
+    t->job = base;
     t->job.batch_size = 128;
-    t->job.most_passes = s->augmentation.crop || s->augmentation.crop_area ? 400 : 30;
+    t->job.most_passes =
+        s->augmentation.crop || s->augmentation.crop_area || s->augmentation.rotate ? 400 : 30;
     t->job.tokens_per_weight = 40;
     t->job.create = create;
-    t->job.load = load;
-    t->job.describe = describe;
+    t->job.load = load_vit;
+    t->job.describe = describe_vit;
+    if (!open_vit_config(&t->config, &base, error)) return NULL;
     if (synthetic) return open_noise(t, error) ? &t->job : NULL;
-    if (!refuse_options(command,
-                        "task max-digits tokenizer vocab-size seq-len mask-documents raw-tokens tie "
-                        "probe-items output-tokens",
-                        "to images", error))
-        return NULL;
-    if (base.weights_from && !vit_config_read(&t->config, command->arena, base.weights_from, error))
-        return NULL;
-    if (!base.resuming && given(command, "image-fit")) t->config.fit = s->fit;
+    if (!refuse_options(command, "vocab-size periodic", "to images", error)) return NULL;
     return open_data(t, error) ? &t->job : NULL;
 }

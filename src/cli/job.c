@@ -26,9 +26,19 @@ static const char *const IMAGE_PRESETS[] = {
                      "--weight-decay 0.05",
 };
 
+// What a family does unless it is told otherwise. Its sizes are its own to choose.
+static const char *const FAMILY_DEFAULTS[] = {
+    [FAMILY_GROUP_VIT] = "--optimizer adamw --lr 3e-3 --weight-decay 0.01 --batch-size 64",
+    [FAMILY_FRAME_VIT] = "--shift-windows --weight-decay 0.01",
+};
+
+static bool sizes_itself(const Settings *s) { return s->family > FAMILY_VIT; }
+
 void apply_preset(const Command *command) {
     const Settings *s = command->settings;
-    options_preset(command->options, (s->family == FAMILY_VIT ? IMAGE_PRESETS : TEXT_PRESETS)[s->preset]);
+    options_preset(command->options, sizes_itself(s)
+                                         ? FAMILY_DEFAULTS[s->family]
+                                         : (on_grids(s) ? IMAGE_PRESETS : TEXT_PRESETS)[s->preset]);
 }
 
 void override_positions(PositionConfig *config, const Command *command) {
@@ -86,6 +96,7 @@ static void fill_shape(StackConfig *stack) {
 }
 
 bool check_model_options(const Settings *s, Error *error) {
+    if (sizes_itself(s)) return true;
     StackConfig stack = s->stack;
     PositionConfig position = s->position;
     Positions positions;
@@ -93,7 +104,7 @@ bool check_model_options(const Settings *s, Error *error) {
     if (!stack.dim) stack.dim = 64 * max64(1, max64(stack.heads, stack.kv_heads));
     fill_shape(&stack);
     if (!position.name) position.name = "rope";
-    Grid grid = {s->family == FAMILY_VIT ? 2 : 1, .trained = {max64(1, s->seq_len)}};
+    Grid grid = {on_grids(s) ? 2 : 1, .trained = {max64(1, s->seq_len)}};
     if (!stack_check(&stack, error) || !positions_open(&positions, &position, grid, &stack, error)) {
         error->usage = true;
         return false;
@@ -192,13 +203,13 @@ bool job_choose_sizes(const Job *job, Error *error) {
     double started = job->command->started;
     // However long the data took to read, half of the budget is left.
     double deadline = s->recipe.steps ? 0 : fmax(started + budget, seconds_now() + budget / 2);
-    bool sized = s->stack.dim || job->weights_from;
+    bool own_sizes = job->weights_from || sizes_itself(s), sized = s->stack.dim || own_sizes;
     Trial trial;
     for (int64_t rung = 0;; rung++) {
         *s = open;
         if (!sized)
             s->stack.dim = round_up(WIDTHS[rung], 2 * max64(1, max64(s->stack.heads, s->stack.kv_heads)));
-        if (!job->weights_from) fill_shape(&s->stack);
+        if (!own_sizes) fill_shape(&s->stack);
         if (!fit_steps(&trial, job, deadline, error)) return false;
         if (sized || rung + 1 == COUNT(WIDTHS)) break;
         StackConfig next = {.dim = WIDTHS[rung + 1], .layers = open.stack.layers};

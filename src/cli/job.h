@@ -30,6 +30,20 @@ struct Job {
 Job *text_job(Job base, bool synthetic, Error *error);
 Job *image_job(Job base, bool synthetic, Error *error);
 
+// vit_options.c: what the jobs for images and for fields share.
+
+// Takes the family of the image model that --init names.
+bool adopt_vit_family(const Command *command, const char *folder, Error *error);
+
+// The job's starting model, or a new one of the family. Refuses the options that do not apply to it.
+bool open_vit_config(VitConfig *config, const Job *job, Error *error);
+
+Vit *create_vit(Arena *arena, VitConfig config, const Job *job, Error *error); // for the current settings
+bool load_vit(Model *model, const Job *job, Error *error);
+bool describe_vit(const Model *model, const char *folder, Error *error);
+
+// job.c
+
 // Takes the encoding's options that were given; a model that is adapted keeps its others.
 void override_positions(PositionConfig *config, const Command *command);
 

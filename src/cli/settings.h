@@ -28,11 +28,13 @@ enum {
     COMPARE = 1 << 17,
     REPORT = 1 << 18,
     INSPECT = 1 << 19,
+    SIMULATE = 1 << 20,
+    ROLLOUT = 1 << 21,
     LOADS = GENERATE | SCORE | CLASSIFY | ADDITION | PERPLEXITY | ACCURACY | SYMMETRY | PASSKEY | SCROLLS |
-            EXPORT | INSPECT,
+            EXPORT | INSPECT | ROLLOUT,
 };
 
-typedef enum { FAMILY_LLAMA, FAMILY_GPT2, FAMILY_VIT } Family;
+typedef enum { FAMILY_LLAMA, FAMILY_GPT2, FAMILY_VIT, FAMILY_GROUP_VIT, FAMILY_FRAME_VIT } Family;
 typedef enum {
     TASK_NONE,
     TASK_ADDITION,
@@ -72,6 +74,16 @@ typedef struct {
     BlockKind block;
     double label_smoothing;
     Augmentation augmentation;
+    Turning test_rotate;
+
+    const char *channels;
+    bool periodic;
+
+    Integers stages;
+    int64_t window;
+    bool shift_windows;
+    GroupConfig group;
+    FrameConfig frame;
 
     Recipe recipe;
     double max_time;
@@ -94,6 +106,8 @@ typedef struct {
     int64_t seeds, jobs, test_digits;
     Measure measure;
 } Settings;
+
+static inline bool on_grids(const Settings *settings) { return settings->family >= FAMILY_VIT; }
 
 extern const Option OPTIONS[];
 extern const int64_t OPTION_COUNT;

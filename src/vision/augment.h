@@ -4,6 +4,9 @@
 #include "base/random.h"
 #include "vision/dataset.h"
 
+#define TURN_NAMES "none|quarter|any"
+typedef enum { TURN_NONE, TURN_QUARTER, TURN_ANY } Turning;
+
 // Zero turns each one off.
 typedef struct {
     int64_t crop;         // shift by up to this many pixels along each axis, padding with 0
@@ -11,6 +14,7 @@ typedef struct {
     double flip;          // the chance of a left-right mirror
     double color_jitter;  // brightness, contrast and saturation each scale by 1 +- up to this
     double mixup, cutmix; // alpha of the Beta distribution; with both, each takes half of the examples
+    Turning rotate;       // about the centre, before all else
 } Augmentation;
 
 typedef struct {

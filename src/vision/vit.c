@@ -1,80 +1,21 @@
-// Builds the vision transformer, and cuts images into its patches.
+// Opens a vision transformer of any family, and cuts images into its patches.
 #include "vision/vit.h"
 
 #include <ctype.h>
 #include <inttypes.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define VIT_NAMES                                                                                            \
-    .layers = "vit.encoder.layer", .places = "vit.embeddings.patch_positions",                               \
-    .attention_norm = "layernorm_before", .q = "attention.attention.query", .k = "attention.attention.key",  \
-    .v = "attention.attention.value", .o = "attention.output.dense", .ffn_norm = "layernorm_after",          \
-    .up = "intermediate.dense", .down = "output.dense"
-const BlockNames VIT_BLOCK = {VIT_NAMES};
-const BlockNames GATED_VIT_BLOCK = {VIT_NAMES, .gate = "intermediate.gate"};
-
-void vit_choose_block(StackConfig *stack, bool gated) {
-    stack->names = gated ? &GATED_VIT_BLOCK : &VIT_BLOCK;
-    stack->activation = gated ? SILU : GELU_ERF;
-    stack->layer_norm = stack->qkv_bias = stack->out_bias = stack->ffn_bias = !gated;
+const VitFamily *vit_family(VitKind kind) {
+    return (const VitFamily *[]){&PLAIN_VIT, &GROUP_VIT, &FRAME_VIT}[kind];
 }
-
-static int axes_of(ImageShape image) { return image.depth > 1 ? 3 : 2; }
 
 Capacity vit_capacity(const Vit *vit) {
     int64_t patch = vit->config.patch, pixels = patch * patch * (vit->positions.grid.axes == 3 ? patch : 1);
     return (Capacity){.length = image_pixel_count(vit->image) / pixels + vit->positions.grid.class_token,
                       .targets = 1,
-                      .features = pixels * vit->image.channels};
-}
-
-// A table by place, with `row` at places first..end-1 and zeros elsewhere.
-static Tensor *at_places(Graph *graph, Tensor *row, int64_t first, int64_t end, int64_t places) {
-    Terms terms = {0};
-    for (int64_t place = first; place < end; place++) PUSH(graph->arena, terms, (Term){(int32_t)place, 0, 1});
-    return nn_remap(graph, row, places, row->cols, (Mapping){terms, row->cols, 1});
-}
-
-static Tensor *embed(const Vit *vit, Graph *graph) {
-    const VitConfig *c = &vit->config;
-    Capacity shape = vit_capacity(vit);
-    int64_t dim = c->stack.dim;
-    Linear patches = {
-        nn_features(graph, shape.features),
-        nn_weight(graph, (WeightSpec){{{"vit.embeddings.patch_embeddings.projection.weight", dim}},
-                                      shape.features,
-                                      {2 + vit->positions.grid.axes,
-                                       {dim, c->image.channels, c->patch, c->patch, c->patch}},
-                                      ROLE_OUTER,
-                                      .deviation = 0.5f / sqrtf((float)shape.features)}),
-        nn_weight(graph, (WeightSpec){{{"vit.embeddings.patch_embeddings.projection.bias", dim}}, .cols = 1}),
-        .exact = true};
-    if (c->pooling == POOL_CLASS_TOKEN) { // its row has features of 0, and the token in place of the bias
-        Tensor *token = nn_weight(
-            graph,
-            (WeightSpec){{{"vit.embeddings.cls_token", 1}}, dim, {3, {1, 1, dim}}, .deviation = 0.02f});
-        Tensor *first = at_places(graph, token, 0, 1, shape.length);
-        patches.base = nn_lookup(
-            graph,
-            nn_add(graph, first, at_places(graph, patches.bias, 1, shape.length, shape.length), 0, false),
-            BY_PLACE);
-        patches.bias = NULL;
-    }
-    return nn_linear(graph, patches);
-}
-
-static void build(const Model *model, Graph *graph) {
-    const Vit *vit = (const Vit *)model;
-    const VitConfig *c = &vit->config;
-    Stack stack = positions_stack(&vit->positions, graph, &c->stack);
-    stack.pick_targets = c->pooling == POOL_CLASS_TOKEN;
-    Tensor *x = stack_norm(&stack, stack_build(&stack, embed(vit, graph)), "vit.layernorm");
-    if (c->pooling == POOL_MEAN) x = nn_pool(graph, x);
-    WeightSpec head = {
-        {{"classifier", c->classes.count}}, .role = ROLE_OUTER, .deviation = 0.02f, .optional = true};
-    nn_loss(graph, stack_linear(&stack, x, head, true), c->label_smoothing);
+                      .features = pixels * vit->image.channels,
+                      .values = image_pixel_count(vit->image) * vit->config.channels.predicted};
 }
 
 bool patches_check(ImageShape image, int64_t patch, Error *error) {
@@ -84,7 +25,7 @@ bool patches_check(ImageShape image, int64_t patch, Error *error) {
     int64_t *low[] = {&below.width, &below.height, &below.depth},
             *high[] = {&above.width, &above.height, &above.depth};
     int64_t pixels = 1; // of a patch
-    for (int axis = 0; axis < axes_of(image); axis++) {
+    for (int axis = 0; axis < image_axes(image); axis++) {
         *low[axis] = max64(1, *low[axis] / patch) * patch;
         *high[axis] = round_up(*high[axis], patch);
         pixels *= patch;
@@ -110,25 +51,45 @@ static void count_patches(int64_t sides[MAX_AXES], ImageShape image, int64_t pat
     sides[2] = image.depth > 1 ? image.depth / patch : 0;
 }
 
+static bool settle(VitConfig *c, Error *error) {
+    SCOPED_ARENA(scratch);
+    const ImageShape image = c->image;
+    int64_t side = image.width;
+    if (!image_shape_check(image, error)) return false;
+    if (c->kind != VIT_PLAIN && (image.height != side || (image.depth > 1 && image.depth != side)))
+        return FAIL(error,
+                    "a quarter turn does not map a grid of %s onto itself, so %s needs equal sides; resize "
+                    "to %" PRId64 " (--image-size), or use --model vit",
+                    image_size_text(&scratch, image), choice_name(&scratch, VIT_KIND_NAMES, c->kind),
+                    min64(side, image.height));
+    return vit_family(c->kind)->settle(c, error) && patches_check(image, c->patch, error);
+}
+
 bool vit_resize(Vit *vit, ImageShape image, Error *error) {
-    vit->image = image;
-    if (axes_of(image) != vit->positions.grid.axes)
+    if (image_axes(image) != vit->positions.grid.axes)
         return FAIL(error, "this model takes %s",
                     vit->positions.grid.axes == 3 ? "volumes, not pictures" : "pictures, not volumes");
+    VitConfig resized = vit->config;
+    resized.image = image;
+    if (!settle(&resized, error)) return false;
+    vit->image = image;
     count_patches(vit->positions.grid.side, image, vit->config.patch);
-    return patches_check(image, vit->config.patch, error);
+    return true;
 }
 
 Vit *vit_new(Arena *arena, Backend *backend, const VitConfig *config, Error *error) {
     Vit *vit = NEW(arena, Vit, 1);
     VitConfig *c = memcpy(&vit->config, config, sizeof *c);
-    Grid grid = {axes_of(c->image), .class_token = c->pooling == POOL_CLASS_TOKEN};
+    if (c->kind != VIT_PLAIN) c->position = (PositionConfig){.name = "none"};
+    if (c->kind != VIT_PLAIN || predicts_fields(c)) c->pooling = POOL_MEAN;
+    if (!settle(c, error)) return NULL;
+    Grid grid = {image_axes(c->image), .class_token = c->pooling == POOL_CLASS_TOKEN};
     count_patches(grid.trained, c->image, c->patch);
-    if (!stack_check(&c->stack, error) || !patches_check(c->image, c->patch, error) ||
-        !positions_open(&vit->positions, &c->position, grid, &c->stack, error) ||
+    vit->positions = (Positions){.config = c->position, .grid = grid};
+    if ((c->kind == VIT_PLAIN && !positions_open(&vit->positions, &c->position, grid, &c->stack, error)) ||
         !vit_resize(vit, c->image, error))
         return NULL;
-    return model_open(&vit->model, arena, backend, build, error) ? vit : NULL;
+    return model_open(&vit->model, arena, backend, vit_family(c->kind)->build, error) ? vit : NULL;
 }
 
 void vit_add_image(const Vit *vit, Batch *batch) {
@@ -160,7 +121,7 @@ void vit_cut_patches(const Vit *vit, Batch *batch, int64_t sequence, const float
 }
 
 bool image_size_parse(ImageShape *shape, const char *text, ImageShape like, Error *error) {
-    int64_t sides[MAX_AXES], count = 0, axes = axes_of(like);
+    int64_t sides[MAX_AXES], count = 0, axes = image_axes(like);
     char *end = (char *)text;
     do {
         if (!isdigit((unsigned char)end[count > 0])) break;

@@ -1,8 +1,13 @@
-// The vision transformer: patches of a picture or a volume through the shared stack, to a class.
+// Vision transformers: from the patches of a picture, a volume or a field to a class or the field's next
+// frame. The families share all of this, and differ only in their VitFamily.
 #pragma once
 
+#include "base/fields.h"
 #include "nn/model.h"
 #include "position/position.h"
+#include "vision/channels.h"
+#include "vision/frame_config.h"
+#include "vision/group_config.h"
 #include "vision/image.h"
 
 #define POOLING_NAMES "cls|mean"
@@ -10,7 +15,10 @@ typedef enum { POOL_CLASS_TOKEN, POOL_MEAN } Pooling;
 
 #define FIT_NAMES "stretch|crop"
 
-enum { MAX_CHANNELS = 256, MAX_PATCH_VALUES = 1 << 20 };
+#define VIT_KIND_NAMES "vit|group-vit|frame-vit"
+typedef enum { VIT_PLAIN, VIT_GROUP, VIT_FRAME } VitKind;
+
+enum { MAX_CHANNELS = 256, MAX_PATCH_VALUES = 1 << 20, MAX_STAGES = 9, MAX_FAMILY_FIELDS = 16 };
 
 extern const BlockNames VIT_BLOCK, GATED_VIT_BLOCK;
 
@@ -25,7 +33,23 @@ typedef struct {
     bool new_classes; // so a loaded model's head is of no use
     Fit fit;
     float mean[MAX_CHANNELS], deviation[MAX_CHANNELS];
+
+    // A model that predicts fields has these, and no classes. The channels of a picture are all scalars.
+    Channels channels;
+    bool periodic;
+    float change[MAX_FIELD_CHANNELS]; // what an output of 1 adds to each channel
+
+    VitKind kind;
+    // For the equivariant families.
+    int64_t stages, depths[MAX_STAGES]; // blocks at each resolution, in the order they run
+    int64_t window;                     // its side, in tokens
+    bool shift_windows;
+    GroupConfig group;
+    FrameConfig frame;
 } VitConfig;
+
+static inline bool predicts_fields(const VitConfig *config) { return config->channels.count > 0; }
+static inline int image_axes(ImageShape image) { return image.depth > 1 ? 3 : 2; }
 
 typedef struct {
     Model model;
@@ -33,6 +57,19 @@ typedef struct {
     Positions positions;
     ImageShape image; // that graphs built from now on will take
 } Vit;
+
+typedef struct {
+    // Fills in what is 0, the patch and every size of the stack included, and refuses what it cannot compute
+    // at config->image. Runs again on its own result, and for each other size that the model is given.
+    bool (*settle)(VitConfig *config, Error *error);
+    // From the batch's features alone, at vit->image, to nn_loss or nn_squared_error. See vit_capacity.
+    void (*build)(const Model *vit, Graph *graph);
+    // Points at its own settings, for config.json, and returns how many there are. May be NULL.
+    int64_t (*fields)(Field fields[MAX_FAMILY_FIELDS], VitConfig *config);
+} VitFamily;
+
+extern const VitFamily PLAIN_VIT, GROUP_VIT, FRAME_VIT;
+const VitFamily *vit_family(VitKind kind);
 
 // LayerNorm, GELU and biases; or RMSNorm, SwiGLU and none.
 void vit_choose_block(StackConfig *stack, bool gated);
@@ -45,6 +82,8 @@ bool patches_check(ImageShape image, int64_t patch, Error *error);
 
 bool vit_resize(Vit *vit, ImageShape image, Error *error); // fails likewise
 
+// A row for each patch, x first, holding its values in the order (channel, z, y, x). What a field model
+// predicts is laid out alike, but without the channels that are only inputs.
 Capacity vit_capacity(const Vit *vit);
 
 // Adds a sequence with one target. Its features are left for vit_cut_patches.

@@ -10,10 +10,12 @@
 #include <math.h>
 
 // Settings with which transformers computes something else. Resampling 2 is bilinear; the factor is 1 / 255.
-static const char PLAIN_VIT[] =
+static const char PLAIN_MODEL[] =
     "{'quantization_config': null, 'pruned_heads': {}, 'problem_type': 'single_label_classification'}";
 static const char PLAIN_PIXELS[] = "{'resample': 2, 'do_rescale': true, 'rescale_factor': 0.00392156863, "
                                    "'do_center_crop': false, 'do_pad': false}";
+
+#define OUR_TYPES "phasor-vit|phasor-group-vit|phasor-frame-vit" // by VitKind
 
 static bool read_image_size(ImageShape *image, const json_t *size, Error *error) {
     int64_t *sides[] = {&image->width, &image->height, &image->depth},
@@ -37,30 +39,65 @@ static bool read_classes(Strings *classes, Arena *arena, const json_t *names, Er
     return true;
 }
 
+static bool read_depths(VitConfig *c, const json_t *list, Error *error) {
+    c->stages = (int64_t)json_array_size(list);
+    bool ok = c->stages <= MAX_STAGES;
+    for (int64_t i = 0; ok && i < c->stages; i++) {
+        c->depths[i] = json_integer_value(json_array_get(list, i));
+        ok = c->depths[i] >= 0 && c->depths[i] <= MAX_LAYERS;
+    }
+    return ok || FAIL(error, "stages must list up to %d numbers from 0 to %d", MAX_STAGES, MAX_LAYERS);
+}
+
+// The settings that only the equivariant families have.
+static int64_t family_fields(Field fields[2 + MAX_FAMILY_FIELDS], VitConfig *c) {
+    const VitFamily *family = vit_family(c->kind);
+    fields[0] = (Field){"window", FIELD_INTEGER, &c->window, .high = IMAGE_MAX_SIDE};
+    fields[1] = (Field){"shift_windows", FIELD_FLAG, .value = &c->shift_windows};
+    return family->fields ? 2 + family->fields(fields + 2, c) : 0;
+}
+
+static bool read_field_types(VitConfig *c, const json_t *ours, Error *error) {
+    const char *text;
+    const Field fields[] = {{"channels", FIELD_TEXT, &text, .required = true},
+                            {"periodic", FIELD_FLAG, .value = &c->periodic}};
+    if (!fields_read(ours, fields, COUNT(fields), error)) return false;
+    if (!channels_parse(&c->channels, text, image_axes(c->image), error)) return error->usage = false;
+    return c->channels.width == c->image.channels ||
+           FAIL(error, "channels declares %" PRId64 " channels, but num_channels is %" PRId64,
+                c->channels.width, c->image.channels);
+}
+
 static bool read_model(VitConfig *c, Arena *arena, const json_t *json, Error *error) {
     StackConfig *s = &c->stack;
     int type, gated = 0;
     bool qkv_bias = true;
+    const json_t *own = json_member(json, "phasor");
     const Field ours[] = {
         {"block_kind", FIELD_CHOICE, &gated, .choices = "gelu|swiglu"},
         {"pooling", FIELD_CHOICE, &c->pooling, .choices = POOLING_NAMES},
         {"fit", FIELD_CHOICE, &c->fit, .choices = FIT_NAMES},
     };
     const Field fields[] = {
-        {"model_type", FIELD_CHOICE, &type, .choices = "vit|phasor-vit", .required = true},
+        {"model_type", FIELD_CHOICE, &type, .choices = "vit|" OUR_TYPES, .required = true},
         {"qkv_bias", FIELD_FLAG, .value = &qkv_bias},
         {"layer_norm_eps", FIELD_REAL, &s->epsilon, 1e-30, .high = 1},
         {"patch_size", FIELD_INTEGER, &c->patch, 1, 1024, .required = true},
         {"num_channels", FIELD_INTEGER, &c->image.channels, 1, .high = MAX_CHANNELS},
     };
-    if (!fields_read(json_member(json, "phasor"), ours, COUNT(ours), error) ||
-        !fields_read(json, fields, COUNT(fields), error))
+    if (!fields_read(own, ours, COUNT(ours), error) || !fields_read(json, fields, COUNT(fields), error))
         return false;
+    c->kind = type ? type - 1 : VIT_PLAIN;
+    Field family[2 + MAX_FAMILY_FIELDS];
     vit_choose_block(s, gated);
     s->qkv_bias &= qkv_bias;
-    return config_require(json, PLAIN_VIT, error) && stack_config_read(s, json, error) &&
+    return config_require(json, PLAIN_MODEL, error) && stack_config_read(s, json, error) &&
            read_image_size(&c->image, json_member(json, "image_size"), error) &&
-           read_classes(&c->classes, arena, json_member(json, "id2label"), error) &&
+           (json_member(own, "channels")
+                ? read_field_types(c, own, error)
+                : read_classes(&c->classes, arena, json_member(json, "id2label"), error)) &&
+           fields_read(own, family, family_fields(family, c), error) &&
+           read_depths(c, json_member(own, "stages"), error) &&
            position_config_read(&c->position, arena, json, error);
 }
 
@@ -99,6 +136,8 @@ static bool read_preprocessor(VitConfig *c, const json_t *json, bool ours, Error
     };
     if (!fields_read(json, fields, COUNT(fields), error) || !config_require(json, PLAIN_PIXELS, error) ||
         (!ours && !check_resize(c->image, json, error)))
+        return false;
+    if (predicts_fields(c) && !read_channels(c->change, c->image.channels, json, "change_std", 0, error))
         return false;
     for (int64_t i = 0; i < c->image.channels; i++) c->deviation[i] = 1;
     return !normalise || (read_channels(c->mean, c->image.channels, json, "image_mean", -INFINITY, error) &&
@@ -172,17 +211,30 @@ static json_t *channels_json(const float *values, int64_t channels) {
     return list;
 }
 
+static void write_family(json_t *ours, VitConfig c) {
+    SCOPED_ARENA(scratch);
+    Field fields[2 + MAX_FAMILY_FIELDS];
+    fields_write(ours, fields, family_fields(fields, &c));
+    if (c.stages) json_object_set_new(ours, "stages", json_array());
+    for (int64_t i = 0; i < c.stages; i++)
+        json_array_append_new(json_member(ours, "stages"), json_integer(c.depths[i]));
+    if (predicts_fields(&c))
+        json_object_update_new(ours, json_pack("{ss sb}", "channels", channels_text(&scratch, &c.channels),
+                                               "periodic", c.periodic));
+}
+
 bool vit_describe(const Vit *vit, const char *folder, Error *error) {
     SCOPED_ARENA(scratch);
     const VitConfig *c = &vit->config;
     json_t *size = json_pack("[II]", (json_int_t)c->image.height, (json_int_t)c->image.width),
-           *names = json_object();
+           *names = json_keep(&scratch, json_object());
     if (c->image.depth > 1) json_array_insert_new(size, 0, json_integer(c->image.depth));
-    json_t *json =
-        json_keep(&scratch, json_pack("{s[s] ss so sI sI sf}", "architectures",
-                                      "PhasorForImageClassification", "model_type", "phasor-vit",
-                                      "image_size", size, "patch_size", (json_int_t)c->patch, "num_channels",
-                                      (json_int_t)c->image.channels, "layer_norm_eps", c->stack.epsilon));
+    json_t *json = json_keep(
+        &scratch, json_pack("{s[s] ss so sI sI sf}", "architectures",
+                            predicts_fields(c) ? "PhasorForFieldPrediction" : "PhasorForImageClassification",
+                            "model_type", choice_name(&scratch, OUR_TYPES, c->kind), "image_size", size,
+                            "patch_size", (json_int_t)c->patch, "num_channels", (json_int_t)c->image.channels,
+                            "layer_norm_eps", c->stack.epsilon));
     if (c->stack.layer_norm) json_object_set_new(json, "qkv_bias", json_boolean(c->stack.qkv_bias));
     stack_config_write(json, &c->stack);
     position_config_write(json, &vit->positions);
@@ -190,7 +242,8 @@ bool vit_describe(const Vit *vit, const char *folder, Error *error) {
                            json_pack("{ss ss ss}", "block_kind", c->stack.names->gate ? "swiglu" : "gelu",
                                      "pooling", choice_name(&scratch, POOLING_NAMES, c->pooling), "fit",
                                      choice_name(&scratch, FIT_NAMES, c->fit)));
-    json_object_set_new(json, "id2label", names);
+    write_family(json_member(json, "phasor"), *c);
+    if (!predicts_fields(c)) json_object_set(json, "id2label", names);
     for (int64_t i = 0; i < c->classes.count; i++)
         if (json_object_set_new(names, arena_format(&scratch, "%" PRId64, i),
                                 json_string(c->classes.items[i])))
@@ -198,6 +251,8 @@ bool vit_describe(const Vit *vit, const char *folder, Error *error) {
     json_t *preprocessor =
         json_keep(&scratch, json_pack("{so so}", "image_mean", channels_json(c->mean, c->image.channels),
                                       "image_std", channels_json(c->deviation, c->image.channels)));
+    if (predicts_fields(c))
+        json_object_set_new(preprocessor, "change_std", channels_json(c->change, c->image.channels));
     return json_write(path_join(&scratch, folder, "preprocessor_config.json"), preprocessor, error) &&
            json_write(path_join(&scratch, folder, "config.json"), json, error);
 }

@@ -1,0 +1,17 @@
+// What the user chooses for frame-vit. 0 stands for the default.
+#pragma once
+
+#include "base/common.h"
+
+#define FRAME_NAMES "auto|flow|strain|gradient"
+typedef enum { FRAMES_AUTO, FRAMES_FLOW, FRAMES_STRAIN, FRAMES_GRADIENT } FrameKind;
+
+#define TOKEN_POOL_NAMES "attention|mean"
+typedef enum { TOKEN_POOL_ATTENTION, TOKEN_POOL_MEAN } TokenPool;
+
+typedef struct {
+    FrameKind kind;
+    bool mirrors;   // equivariant to them too
+    bool attention; // turns q, k and v by the tokens' frames
+    TokenPool pool; // of a patch's pixels
+} FrameConfig;
