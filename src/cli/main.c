@@ -33,6 +33,7 @@ static const Entry COMMANDS[] = {
     {"inspect", INSPECT, command_inspect, "Show frequencies, attention by distance and TAPE's state"},
     {"encodings", LIST_ENCODINGS, command_encodings, "List the positional encodings"},
     {"export", EXPORT, command_export, "Write a clean Hugging Face folder"},
+    {"simulate", SIMULATE, command_simulate, "Generate trajectories of a physical field"},
     {"prepare", PREPARE, command_prepare, "Encode a corpus into token shards"},
     {"tokenizer train", TOKENIZER_TRAIN, command_tokenizer_train, "Train a SentencePiece tokenizer"},
     {"tokenizer encode", ENCODE, command_encode, "Turn text into token ids"},

@@ -6,6 +6,7 @@
 #include "study/choices.h"
 #include "train/trainer.h"
 #include "vision/images.h"
+#include "vision/simulate.h"
 
 enum {
     TRAIN = 1 << 0,
@@ -105,6 +106,10 @@ typedef struct {
     Strings changes, test_data;
     int64_t seeds, jobs, test_digits;
     Measure measure;
+
+    const char *system;
+    Integers trajectories;
+    Simulation simulation;
 } Settings;
 
 static inline bool on_grids(const Settings *settings) { return settings->family >= FAMILY_VIT; }
@@ -142,6 +147,7 @@ bool command_accuracy(Command *command, Error *error);
 bool command_symmetry(Command *command, Error *error);
 bool command_passkey(Command *command, Error *error);
 bool command_scrolls(Command *command, Error *error);
+bool command_simulate(Command *command, Error *error);
 bool command_export(Command *command, Error *error);
 bool command_prepare(Command *command, Error *error);
 bool command_tokenizer_train(Command *command, Error *error);

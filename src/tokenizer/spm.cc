@@ -1,4 +1,4 @@
-// The only C++ in Phasor: calls into SentencePiece.
+// Calls into SentencePiece, which is C++.
 #include "tokenizer/spm.h"
 
 #include <sentencepiece_processor.h>

@@ -80,6 +80,23 @@ bool npy_parse(Array *array, Bytes file, Error *error) {
     return true;
 }
 
+const char *npy_tuple(Arena *arena, const int64_t *numbers, int64_t count) {
+    const char *text = "";
+    for (int64_t i = 0; i < count; i++)
+        text = arena_format(arena, "%s%s%" PRId64, text, i ? ", " : "", numbers[i]);
+    return arena_format(arena, "(%s%s)", text, count == 1 ? "," : "");
+}
+
+int64_t npy_write_header(FILE *stream, const int64_t *sizes, int64_t rank) {
+    SCOPED_ARENA(arena);
+    const char *header = arena_format(&arena, "{'descr': '<f4', 'fortran_order': False, 'shape': %s, }",
+                                      npy_tuple(&arena, sizes, rank));
+    int64_t size = round_up(10 + (int64_t)strlen(header) + 1, 64);
+    int length = (int)size - 10;
+    fprintf(stream, NPY_MAGIC "%c%c%c%c%-*s\n", 1, 0, length & 255, length >> 8, length - 1, header);
+    return size;
+}
+
 double array_at(const Array *array, int64_t offset) {
     const void *item = array->data + offset * array->item_size;
     if (array->kind == 'f') return array->item_size == 4 ? *(const float *)item : *(const double *)item;
@@ -89,13 +106,17 @@ double array_at(const Array *array, int64_t offset) {
     return array->kind == 'u' ? (double)bits : (double)((int64_t)(bits << unused) >> unused);
 }
 
+int64_t array_first_not_finite(const Array *array) {
+    for (int64_t i = 0; array->kind == 'f' && i < array->count; i++)
+        if (!(fabs(array_at(array, i)) <= FLT_MAX)) return i;
+    return -1;
+}
+
 bool array_check_finite(const Array *array, Error *error) {
-    if (array->kind != 'f') return true;
-    for (int64_t i = 0; i < array->count; i++)
-        if (!(fabs(array_at(array, i)) <= FLT_MAX))
-            return FAIL(error, "row %" PRId64 " holds NaN or infinity; replace it, as numpy.nan_to_num does",
-                        i / array->steps[0] % array->sizes[0]);
-    return true;
+    int64_t at = array_first_not_finite(array);
+    return at < 0 ||
+           FAIL(error, "row %" PRId64 " holds NaN or infinity; replace it, as numpy.nan_to_num does",
+                at / array->steps[0] % array->sizes[0]);
 }
 
 // Of one image's axes, or NULL if they could mean two things.

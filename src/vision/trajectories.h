@@ -7,7 +7,7 @@
 // Beside the arrays: {"channels": "velocity:vector,force:vector:input", "layout": "ntyxc", "periodic": true}
 #define FIELDS_FILE "fields.json"
 
-enum { FIELD_MAX_CELLS = 1 << 24 };
+enum { FIELD_MAX_CELLS = 1 << 24, FIELD_MAX_FILES = 50000 }; // Linux allows a process 65,530 mappings
 
 typedef struct {
     Array array; // of the whole file

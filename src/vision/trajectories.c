@@ -1,0 +1,174 @@
+// Finds the arrays of a data set of fields, checks them, and copies frames out of them.
+#include "base/fields.h"
+#include "base/machine.h"
+#include "vision/dataset_formats.h"
+#include "vision/trajectories_layout.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+// The FIELDS_FILE in the path or beside it, or NULL.
+static const char *find_declaration(Arena *arena, const char *path) {
+    const char *inside = path_join(arena, path, FIELDS_FILE);
+    const char *beside = path_is_folder(path)
+                             ? path_join(arena, path, "../" FIELDS_FILE)
+                             : arena_format(arena, "%.*s" FIELDS_FILE, (int)(basename(path) - path), path);
+    return path_exists(inside) ? inside : path_exists(beside) ? beside : NULL;
+}
+
+bool trajectories_declared(const char *path) {
+    SCOPED_ARENA(arena);
+    return find_declaration(&arena, path);
+}
+
+// Fills in what the options leave open.
+static bool read_declaration(TrajectoryOptions *options, bool *periodic, Arena *arena, const char *path,
+                             Error *error) {
+    const char *file = find_declaration(arena, path), *channels = NULL, *layout = NULL;
+    if (file) {
+        const json_t *object = json_read_object(arena, file, error);
+        const Field fields[] = {{"channels", FIELD_TEXT, .value = &channels},
+                                {"layout", FIELD_TEXT, .value = &layout},
+                                {"periodic", FIELD_FLAG, .value = periodic}};
+        if (!object) return false;
+        if (!fields_read(object, fields, COUNT(fields), error)) return FAIL_AT(error, "%s", file);
+    }
+    if (!options->channels) options->channels = channels;
+    if (!options->layout) options->layout = layout;
+    return options->channels ||
+           FAIL_USAGE(error,
+                      "%s does not say how its channels turn; declare them, as in --channels "
+                      "pressure:scalar,velocity:vector or in a " FIELDS_FILE " beside the arrays",
+                      path);
+}
+
+static bool check_finite(const Array *array, Error *error) {
+    int64_t at = array_first_not_finite(array), index[ARRAY_MAX_RANK];
+    if (at < 0) return true;
+    SCOPED_ARENA(arena);
+    for (int64_t i = 0; i < array->rank; i++) index[i] = at / array->steps[i] % array->sizes[i];
+    double value = array_at(array, at);
+    return FAIL(error,
+                "item %s is %s; drop that trajectory, or fill the cell and mark it in an input channel",
+                npy_tuple(&arena, index, array->rank),
+                isnan(value) ? "NaN" : arena_format(&arena, "%g, beyond float32", value));
+}
+
+static bool add_file(Trajectories *data, TrajectoryList *list, Arena *arena, const char *path,
+                     TrajectoryOptions options, Error *error) {
+    Bytes file;
+    Array array;
+    Reading r;
+    if (!file_map(&file, arena, path, error)) return false;
+    if (!npy_parse(&array, file, error) || !read_axes(&r, &array, options, error) ||
+        !memory_check(2.0 * sizeof(Trajectory) * (double)(list->count + r.count), "the list of trajectories",
+                      "use fewer", error) ||
+        !check_finite(&array, error))
+        return FAIL_AT(error, "%s", path);
+    if (data->side && (r.side != data->side || !channels_match(&r.channels, &data->channels)))
+        return FAIL(error,
+                    "%s has %s on a grid of side %" PRId64 " in %" PRId64
+                    "-D, but the arrays before it have %s "
+                    "on one of side %" PRId64 " in %" PRId64 "-D; keep one kind in a data set",
+                    path, channels_text(arena, &r.channels), r.side, r.channels.axes,
+                    channels_text(arena, &data->channels), data->side, data->channels.axes);
+    data->channels = r.channels;
+    data->side = r.side;
+    data->cells = r.side * r.side * (r.channels.axes == 3 ? r.side : 1);
+    for (int64_t i = 0; i < r.count; i++, r.first.start += r.step) PUSH(arena, *list, r.first);
+    return true;
+}
+
+static bool add_folder(Trajectories *data, int64_t *opened, Arena *arena, const char *folder,
+                       TrajectoryOptions options, Error *error) {
+    TrajectoryList *lists[PARTS] = {[PART_TRAIN] = &data->train,
+                                    [PART_UNNAMED] = &data->train,
+                                    [PART_TEST] = &data->test,
+                                    [PART_VALIDATION] = &data->validation};
+    Strings entries = {0};
+    int64_t before = *opened;
+    if (!folder_list(&entries, arena, folder, error)) return false;
+    for (int64_t i = 0; i < entries.count; i++) {
+        Strings files = {0};
+        if (!folder_walk(&files, arena, entries.items[i], error)) return false;
+        for (int64_t j = 0; j < files.count; j++) {
+            if (!path_has_ending(files.items[j], ".npy")) continue;
+            if (++*opened > FIELD_MAX_FILES)
+                return FAIL(error, "%s is over the limit of %d files; stack their trajectories into fewer",
+                            folder, FIELD_MAX_FILES);
+            TrajectoryList *list = lists[part_named(basename(entries.items[i]))];
+            if (!add_file(data, list, arena, files.items[j], options, error)) return false;
+        }
+    }
+    return *opened > before ||
+           FAIL(error, "%s holds no .npy file; write the trajectories with numpy.save", folder);
+}
+
+bool trajectories_open(Trajectories *data, Arena *arena, Strings paths, TrajectoryOptions options,
+                       Error *error) {
+    *data = (Trajectories){.periodic = true};
+    if (!paths.count)
+        return FAIL_USAGE(error, "give --data PATH: trajectories, such as `phasor simulate` writes");
+    int64_t opened = 0;
+    for (int64_t i = 0; i < paths.count; i++) {
+        const char *path = paths.items[i];
+        TrajectoryOptions own = options;
+        bool periodic = false;
+        if (!path_exists(path)) return FAIL(error, "%s does not exist; check the path", path);
+        if (!read_declaration(&own, &periodic, arena, path, error) ||
+            !(path_is_folder(path) ? add_folder(data, &opened, arena, path, own, error)
+                                   : add_file(data, &data->train, arena, path, own, error)))
+            return false;
+        data->periodic &= periodic;
+    }
+    return true;
+}
+
+void trajectories_hold_out(Trajectories *data, double share) {
+    TrajectoryList *train = &data->train;
+    if (data->validation.count || share == 0 || train->count < 2) return;
+    int64_t count = clamp64(llround(share * (double)train->count), 1, train->count - 1);
+    train->count -= count;
+    data->validation = (TrajectoryList){train->items + train->count, count, count};
+}
+
+TrajectoryList trajectories_for_testing(const Trajectories *data) {
+    return data->test.count ? data->test : data->validation.count ? data->validation : data->train;
+}
+
+void trajectory_frame(float *values, const Trajectories *data, const Trajectory *t, int64_t frame) {
+    const Array *array = &t->array;
+    int64_t side = data->side, width = data->channels.width;
+    bool floats = array->kind == 'f' && array->item_size == sizeof(float);
+    for (int64_t row = 0; row < data->cells / side; row++) {
+        int64_t first = t->start + frame * t->frame_step + row / side * t->z_step + row % side * t->y_step;
+        for (int64_t x = 0; x < side; x++)
+            for (int64_t c = 0; c < width; c++) {
+                int64_t at = first + x * t->x_step + c * t->channel_step;
+                *values++ = floats ? ((const float *)array->data)[at] : (float)array_at(array, at);
+            }
+    }
+}
+
+void trajectories_scales(float scales[MAX_QUANTITIES], const Trajectories *data) {
+    SCOPED_ARENA(arena);
+    const Channels *channels = &data->channels;
+    float *values = NEW(&arena, float, data->cells * channels->width);
+    double squares[MAX_FIELD_CHANNELS] = {0}, cells = 0;
+    for (const Trajectory *t = data->train.items; t < data->train.items + data->train.count; t++)
+        for (int64_t frame = 0; frame < t->frames; frame++) {
+            trajectory_frame(values, data, t, frame);
+            for (const float *cell = values; cell < values + data->cells * channels->width;
+                 cell += channels->width)
+                for (int64_t c = 0; c < channels->width; c++) squares[c] += (double)cell[c] * cell[c];
+            cells += (double)data->cells;
+        }
+    for (int64_t i = 0; i < channels->count; i++) {
+        const Quantity *q = &channels->quantities[i];
+        double sum = 0;
+        for (int64_t c = 0; c < q->width; c++) sum += squares[q->first + c];
+        float scale = (float)sqrt(sum / (cells * (double)q->width));
+        scales[i] = isnormal(scale) ? scale : 1;
+    }
+}
