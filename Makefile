@@ -1,4 +1,5 @@
 # make          builds build/phasor, with CUDA if nvcc is on the PATH (see cuda.mk; CUDA=0 leaves it out)
+#               and with MPI if mpicc is (MPI=0 leaves it out)
 # make demo     compares RoPE, YaRN and TAPE in a small study
 # make test     builds and runs the tests; SANITIZE=1 runs them under ASan and UBSan
 # make lint     checks format and runs the static analysers
@@ -8,6 +9,8 @@ BUILD ?= build$(if $(SANITIZE),/sanitize)
 CFLAGS ?= $(if $(SANITIZE),-O1 -g1,-O2 -g)
 CXXFLAGS ?= $(CFLAGS)
 PKG_CONFIG ?= pkg-config
+MPICC ?= mpicc
+MPI ?= $(if $(shell command -v $(MPICC)),1,0)
 MAKEFLAGS += $(if $(filter 0,$(MAKELEVEL)),-j$(shell nproc)) --no-print-directory
 
 LIBRARIES := jansson libutf8proc sentencepiece libpcre2-8 zlib libpng libjpeg libexif libcurl libcrypto libarchive
@@ -30,7 +33,7 @@ FLAGS_avx512_bf16 := -mavx512bf16
 target_flags = -DTARGET=$(1) -DOPERAND=$(if $(findstring bf16,$(1)),BF16,F32) -ffp-contract=fast -fno-math-errno \
     $(FLAGS_$(firstword $(subst _, ,$(1)))) $(FLAGS_$(1))
 
-SOURCES := $(filter-out %/target.c,$(wildcard src/*/*.c src/*/*/*.c src/*/*.cc))
+SOURCES := $(filter-out %/target.c src/base/mpi/%,$(wildcard src/*/*.c src/*/*/*.c src/*/*.cc))
 OBJECTS := $(TARGETS:%=$(BUILD)/targets/%.o) $(patsubst %,$(BUILD)/%.o,$(filter-out src/cli/%,$(SOURCES)))
 CLI := $(patsubst %,$(BUILD)/%.o,$(filter src/cli/%,$(SOURCES)))
 TESTS := $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/test_*.c))
@@ -42,6 +45,15 @@ PROGRAM := $(OBJECTS) $(DEVICE_OBJECTS) $(call record,parts,CUDA=$(CUDA))
 
 $(BUILD)/phasor: $(PROGRAM) $(CLI)
 	$(CXX) $(filter %.o,$^) $(LINK) $(DEVICE_LIBRARIES) -o $@
+
+# Only this module needs MPI, and the program loads it only under a launcher.
+ifeq ($(MPI),1)
+$(BUILD)/phasor: | $(BUILD)/phasor-mpi.so
+$(BUILD)/emulated/phasor: | $(BUILD)/emulated/phasor-mpi.so
+endif
+%/phasor-mpi.so: src/base/mpi/module.c $(addprefix src/base/,ranks.h error.h common.h)
+	@mkdir -p $(@D)
+	$(MPICC) -std=c11 -Isrc -D_GNU_SOURCE -Wall -Wextra $(if $(CI),-Werror) $(CFLAGS) -shared -fPIC $< -o $@
 
 $(BUILD)/test_%: $(PROGRAM) $(BUILD)/tests/test_%.c.o $(TEST_SUPPORT)
 	$(CXX) $(filter %.o,$^) $(LINK) $(DEVICE_LIBRARIES) -lcmocka -o $@
@@ -79,6 +91,7 @@ lint:
 	scripts/lint-python.sh $(BUILD)/python
 	@$(MAKE) -s $(TIDY)
 
+tidy/src/base/mpi/module.c: INCLUDES += $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags mpi-c))
 tidy/%:
 	clang-tidy --quiet $* -- $(INCLUDES) $(if $(filter %.cu tests/emulator/%,$*),$(EMULATE), \
 	    -std=$(if $(filter %.cc,$*),c++17,c11) $(call target_flags,$(firstword $(TARGETS))))

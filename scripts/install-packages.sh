@@ -7,7 +7,7 @@ for group in "${@:-}"; do
     case $group in
     build) packages="$packages gcc g++ make pkg-config libsentencepiece-dev libpcre2-dev libutf8proc-dev libssl-dev libkissfft-dev"
         packages="$packages libjansson-dev zlib1g-dev libpng-dev libjpeg-dev libexif-dev libcurl4-openssl-dev libarchive-dev" ;;
-    test) packages="$packages libcmocka-dev" ;;
+    test) packages="$packages libcmocka-dev libopenmpi-dev openmpi-bin" ;;
     lint) packages="$packages clang-format clang-tidy shellcheck libomp-dev python3-venv" ;;
     *) echo "usage: $0 build|test|lint..." >&2; exit 2 ;;
     esac

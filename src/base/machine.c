@@ -1,6 +1,8 @@
 // Reads the process's limits from Linux.
 #include "base/machine.h"
 
+#include "base/ranks.h"
+
 #include <omp.h>
 #include <sched.h>
 #include <stdio.h>
@@ -40,20 +42,21 @@ int usable_cores(void) {
         CPU_SET(first_sibling, &cores);
     }
     long quota, period;
-    if (read_numbers("/sys/fs/cgroup/cpu.max", &quota, &period) != 2) return CPU_COUNT(&cores);
-    return (int)clamp64(quota / period, 1, CPU_COUNT(&cores));
+    int64_t share = max64(1, CPU_COUNT(&cores) / ranks.on_cores);
+    if (read_numbers("/sys/fs/cgroup/cpu.max", &quota, &period) != 2) return (int)share;
+    return (int)clamp64(quota / period / ranks.on_machine, 1, share);
 }
 
 int64_t usable_memory(void) {
     int64_t installed = (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
     long limit, unused;
-    return read_numbers("/sys/fs/cgroup/memory.max", &limit, &unused) == 1 ? min64(limit, installed)
-                                                                           : installed;
+    if (read_numbers("/sys/fs/cgroup/memory.max", &limit, &unused) != 1) limit = installed;
+    return min64(limit, installed) / ranks.on_machine;
 }
 
 bool memory_check(double bytes, const char *what, const char *remedy, Error *error) {
     double limit = (double)usable_memory();
     if (bytes <= 0.95 * limit) return true;
-    return FAIL(error, "%s needs %.1f GB of memory, but this machine has %.1f GB; %s", what, bytes / 1e9,
-                limit / 1e9, remedy);
+    return FAIL(error, "%s needs %.1f GB of memory, but this machine has %.1f GB%s; %s", what, bytes / 1e9,
+                limit / 1e9, ranks.on_machine > 1 ? " for each rank" : "", remedy);
 }

@@ -1,4 +1,4 @@
-// What this process may use: cores, memory, and a clock.
+// What this process may use: cores, memory, and a clock. Ranks on one machine get equal shares.
 #pragma once
 
 #include "base/error.h"

@@ -5,8 +5,10 @@
 #include "base/files.h"
 #include "base/machine.h"
 #include "base/options_rows.h"
+#include "base/ranks.h"
 #include "cli/terminal.h"
 #include "llm/pairs.h"
+#include "study/processes.h"
 #include "train/run.h"
 
 #include <errno.h>
@@ -217,7 +219,7 @@ bool run_study(Study *study, Command *command, const json_t *json, const Runner 
            present_study(study, command, error);
 }
 
-bool command_compare(Command *command, Error *error) {
+static bool lead_study(Command *command, Error *error) {
     Settings *s = command->settings;
     Arena *arena = command->arena;
     if (!s->study && !s->position.name)
@@ -243,4 +245,15 @@ bool command_compare(Command *command, Error *error) {
     if (!open_folder(&study, command, error)) return false;
     Runner runner = make_runner(command);
     return run_study(&study, command, json, &runner, error) || was_stopped(command);
+}
+
+// The other ranks only run what rank 0 tells them to.
+bool command_compare(Command *command, Error *error) {
+    if (ranks.rank) {
+        processes_serve(make_runner(command).pool.stop);
+        return true;
+    }
+    bool ok = lead_study(command, error);
+    processes_dismiss();
+    return ok;
 }

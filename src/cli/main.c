@@ -1,5 +1,6 @@
 // Finds the command, parses its options, runs it, and turns its error into a line and an exit status.
 #include "base/machine.h"
+#include "base/ranks.h"
 #include "cli/settings.h"
 #include "cli/terminal.h"
 
@@ -65,6 +66,10 @@ static bool run(const Entry *entry, Command *command, int count, char **words, E
         return true;
     }
     if (!parsed) return false;
+    settings->backend.gpu = ranks.local;
+    if (ranks.count > 1 && !(entry->bit & COMPARE))
+        return FAIL_USAGE(error, "only train, compare and bench use several ranks; run %s as one process",
+                          entry->name);
     if (entry->bit & LOADS && !settings->model && !settings->predictions)
         return FAIL_USAGE(error, "name the model: phasor %s MODEL", entry->name);
     if (settings->model && !(settings->model = find_model(command, settings->model, error))) return false;
@@ -106,7 +111,8 @@ static bool dispatch(Command *command, int count, char **words, Error *error) {
 }
 
 static void report_fatal(const char *message) {
-    note("phasor: %s", message);
+    complain(message);
+    if (ranks.mpi) ranks.mpi->leave(1);
     _exit(1);
 }
 
@@ -120,10 +126,14 @@ int main(int count, char **words) {
     Command command = {
         .arena = &arena, .settings = &(Settings){0}, .options = &(Options){0}, .started = seconds_now()};
     Error error = {0};
-    bool ok = dispatch(&command, count - 1, words + 1, &error);
+    bool ok = ranks_join(&error);
+    if (ranks.rank && !freopen("/dev/null", "w", stdout)) error_fatal("cannot open /dev/null");
+    ok = ok && dispatch(&command, count - 1, words + 1, &error);
     if (ok && (fflush(stdout) || ferror(stdout)))
         ok = FAIL(&error, "cannot write the output: %s", strerror(errno));
-    if (ok) return command.stopped_by ? 128 + command.stopped_by : 0;
-    note("phasor: %s", error.message);
-    return error.usage ? 2 : 1;
+    int status = !ok ? 1 + error.usage : command.stopped_by ? 128 + command.stopped_by : 0;
+    int first_failed = ranks.mpi ? ranks.mpi->meet_at_end(!ok) : 0;
+    if (!ok && first_failed == ranks.rank) complain(error.message);
+    if (ranks.mpi) ranks.mpi->leave(status);
+    return status;
 }

@@ -2,6 +2,7 @@
 #include "cli/terminal.h"
 
 #include "base/machine.h"
+#include "base/ranks.h"
 
 #include <math.h>
 #include <stdarg.h>
@@ -23,21 +24,32 @@ void progress_clear(void) {
     bar_is_shown = false;
 }
 
+static void print_line(const char *start, char *line) {
+    for (char *c = line; *c; c++) // names from users' files stay one line of plain text
+        if ((unsigned char)*c < ' ' || *c == 127) *c = '?';
+    progress_clear();
+    fprintf(stderr, "%s%s\n", start, line);
+}
+
 void note(const char *format, ...) {
     char line[4096];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(line, sizeof line, format, arguments);
     va_end(arguments);
-    for (char *c = line; *c; c++) // names from users' files stay one line of plain text
-        if ((unsigned char)*c < ' ' || *c == 127) *c = '?';
-    progress_clear();
-    fprintf(stderr, "%s\n", line);
+    if (!ranks.rank) print_line("", line);
+}
+
+void complain(const char *message) {
+    Error error;
+    error_set(&error, false, "%s", message);
+    if (ranks.rank) error_locate(&error, "rank %d", ranks.rank);
+    print_line("phasor: ", error.message);
 }
 
 bool progress_is_due(void) {
     if (!last_progress) last_progress = seconds_now();
-    return seconds_now() - last_progress > (can_redraw() ? 0.1 : 10);
+    return !ranks.rank && seconds_now() - last_progress > (can_redraw() ? 0.1 : 10);
 }
 
 void progress(double share, const char *format, ...) {

@@ -1,9 +1,10 @@
-// What commands print: progress and notes to stderr, results to stdout.
+// What commands print: progress and notes to stderr, results to stdout. Only rank 0 is heard.
 #pragma once
 
 #include "base/json.h"
 
 void note(const char *format, ...) PRINTF_LIKE(1, 2);
+void complain(const char *message); // of a failure, from any rank
 
 // A bar that redraws on a terminal; elsewhere, a line now and then. A negative share draws no bar.
 bool progress_is_due(void);

@@ -4,14 +4,14 @@
 #include "base/files.h"
 #include "base/machine.h"
 #include "base/random.h"
+#include "base/ranks.h"
+#include "study/processes.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
+#include <libgen.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -76,7 +76,7 @@ const char *options_digest(Arena *arena, const json_t *options) {
     return arena_format(arena, "%010" PRIx64, random_bits(&random) >> 24);
 }
 
-static const char *file_of(const Child *child, Arena *arena, const char *ending) {
+static char *file_of(const Child *child, Arena *arena, const char *ending) {
     return arena_format(arena, "%s.%s", child->stem, ending);
 }
 
@@ -88,32 +88,15 @@ void child_recall(Child *child, Arena *arena) {
     if (child->fault) child->result = NULL;
 }
 
-// posix_spawn cannot tie a child's life to its parent's.
-static pid_t start(const Child *child, Error *error) {
+static bool start(const Child *child, int64_t number, int rank, Error *error) {
     SCOPED_ARENA(scratch);
     Strings words = child->resumption.count ? child->resumption : child->words;
-    const char **vector = NEW(&scratch, const char *, words.count + 3),
-               *log = file_of(child, &scratch, "log");
-    vector[0] = "phasor";
-    vector[words.count + 1] = "--json";
-    memcpy((void *)(vector + 1), (const void *)words.items, words.count * sizeof *vector);
-    if (!folder_create(arena_format(&scratch, "%.*s", (int)(strrchr(log, '/') - log), log), error)) return -1;
-    int output = open(log, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-    if (output < 0) {
-        error_set(error, false, "cannot write %s: %s", log, strerror(errno));
-        return -1;
-    }
-    pid_t parent = getpid(), id = fork();
-    if (id == 0) {
-        signal(SIGTERM, SIG_DFL);
-        if (!prctl(PR_SET_PDEATHSIG, SIGTERM) && getppid() == parent && dup2(output, STDOUT_FILENO) >= 0 &&
-            dup2(output, STDERR_FILENO) >= 0)
-            execv("/proc/self/exe", (char *const *)vector);
-        _exit(127);
-    }
-    if (id < 0) error_set(error, false, "cannot start a process: %s", strerror(errno));
-    close(output);
-    return id;
+    Order order = {number, rank, .log = file_of(child, &scratch, "log")};
+    for (int64_t i = 0; i <= words.count; i++)
+        PUSH(&scratch, order.words, i < words.count ? words.items[i] : "--json");
+    if (!folder_create(dirname(file_of(child, &scratch, "log")), error)) return false;
+    process_start(&order);
+    return true;
 }
 
 // Divergence would only repeat, so it is kept like a result. Other failures are tried again next time.
@@ -140,56 +123,72 @@ static bool finish(Child *child, Arena *arena, int status, Error *error) {
            json_write(path, json_keep(arena, json_pack("{ss}", "diverged", child->fault)), error);
 }
 
+// What a rank's children take.
+typedef struct {
+    int64_t children, threads;
+    double bytes;
+} Load;
+
+static void add_load(Load *load, const Child *child, int64_t count) {
+    load->children += count;
+    load->threads += count * child->threads;
+    load->bytes += (double)count * child->bytes;
+}
+
+// The least busy rank, or -1 if even that has no room. All ranks are taken to be like this one.
+static int find_room(const Pool *pool, const Load *loads, const Child *child) {
+    const Load *least = loads;
+    for (const Load *load = loads; load < loads + ranks.count; load++)
+        if (load->threads < least->threads) least = load;
+    bool fits = least->children < MOST_PROCESSES && least->threads + child->threads <= pool->threads &&
+                least->bytes + child->bytes <= 0.8 * (double)usable_memory();
+    return fits || !least->children ? (int)(least - loads) : -1;
+}
+
 typedef struct {
     Child *child;
-    pid_t id;
-    double started;
-} Process;
+    int rank;
+    double started; // 0 unless it is running
+} Turn;
 
 bool pool_run(const Pool *pool, Children children, Error *error) {
     SCOPED_ARENA(scratch);
-    Children queue = {0};
-    LIST(Process) running = {0};
-    double total = 0, finished = 0, bytes = 0, room = 0.8 * (double)usable_memory();
+    LIST(Turn) queue = {0};
+    Load *loads = NEW(&scratch, Load, ranks.count);
+    double total = 0, finished = 0;
     for (int64_t i = 0; i < children.count; i++) {
         bool queued = false; // arms may share a child
-        for (int64_t j = 0; j < queue.count; j++) queued |= queue.items[j] == children.items[i];
+        for (int64_t j = 0; j < queue.count; j++) queued |= queue.items[j].child == children.items[i];
         if (queued || children.items[i]->state != CHILD_WAITING) continue;
-        PUSH(&scratch, queue, children.items[i]);
+        PUSH(&scratch, queue, (Turn){.child = children.items[i]});
         total += children.items[i]->seconds;
     }
     bool ok = true;
-    for (int64_t next = 0, done = 0, threads = 0;;) {
+    for (int64_t next = 0, done = 0;;) {
         bool ending = !ok || *pool->stop;
-        Child *child = !ending && next < queue.count ? queue.items[next] : NULL;
-        if (!child && !running.count) return ok;
-        if (child &&
-            (!running.count || (threads + child->threads <= pool->threads && bytes + child->bytes <= room))) {
-            pid_t id = start(child, error);
-            if ((ok = id > 0)) PUSH(&scratch, running, (Process){child, id, seconds_now()});
+        Turn *turn = !ending && next < queue.count ? queue.items + next : NULL;
+        if (!turn && done == next) return ok;
+        if (turn && (turn->rank = find_room(pool, loads, turn->child)) >= 0) {
+            if (!(ok = start(turn->child, next, turn->rank, error))) continue;
+            turn->started = seconds_now();
+            add_load(loads + turn->rank, turn->child, 1);
             next++;
-            threads += child->threads;
-            bytes += child->bytes;
             continue;
         }
-        double under_way = 0;
-        const Child *ended = NULL;
-        for (int64_t i = running.count - 1; i >= 0; i--) {
-            Process process = running.items[i];
-            int status = 0;
-            if (ending) kill(process.id, SIGTERM); // a training run saves first
-            if (ended || waitpid(process.id, &status, WNOHANG) != process.id) {
-                under_way += fmin(process.child->seconds, seconds_now() - process.started);
-                continue;
-            }
-            running.items[i] = running.items[--running.count];
-            ended = process.child;
+        if (ending) processes_stop();
+        int status;
+        int64_t number = process_ended(&status);
+        Child *ended = number >= 0 && number < next ? queue.items[number].child : NULL;
+        if (ended) {
+            queue.items[number].started = 0;
+            add_load(loads + queue.items[number].rank, ended, -1);
             done++;
             finished += ended->seconds;
-            threads -= ended->threads;
-            bytes -= ended->bytes;
-            if (ok && (status == 0 || !*pool->stop)) ok = finish(process.child, pool->arena, status, error);
+            if (ok && (status == 0 || !*pool->stop)) ok = finish(ended, pool->arena, status, error);
         }
+        double under_way = 0;
+        for (turn = queue.items; turn < queue.items + next; turn++)
+            if (turn->started) under_way += fmin(turn->child->seconds, seconds_now() - turn->started);
         if (pool->report)
             pool->report(pool->context, ended,
                          total ? (finished + under_way) / total : (double)done / (double)queue.count, done,

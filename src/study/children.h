@@ -1,5 +1,5 @@
-// Commands of this same program, run side by side as child processes. A result is kept as a file, so that no
-// command runs twice.
+// Commands of this same program, run side by side as child processes on all ranks. A result is kept as a
+// file, so that no command runs twice.
 #pragma once
 
 #include "base/json.h"
@@ -26,7 +26,7 @@ typedef LIST(Child *) Children;
 
 typedef struct {
     Arena *arena;
-    int64_t threads; // for all of them together
+    int64_t threads; // for all of them together, on each rank
     const volatile sig_atomic_t *stop;
     // Called often, and with `ended` as each child ends. May be NULL.
     void (*report)(void *context, const Child *ended, double share_done, int64_t done, int64_t count);

@@ -7,6 +7,7 @@
 
 #include "base/files.h"
 #include "base/machine.h"
+#include "base/ranks.h"
 #include "llm/pairs.h"
 #include "train/run.h"
 
@@ -153,7 +154,7 @@ static Child *dry_run(Study *study, const Domain *d, const Arm *arm, const char 
 static int64_t threads_of_a_run(const Study *study, const Runner *runner, double bytes) {
     int64_t runs = 0, cores = runner->pool.threads;
     EACH (d, study->domains) runs += d->arms.count * study->seeds;
-    int64_t fit = (int64_t)fmin((double)runs, 0.8 * (double)usable_memory() / bytes);
+    int64_t fit = (int64_t)fmin((double)ceil_div(runs, ranks.count), 0.8 * (double)usable_memory() / bytes);
     return max64(1, cores / (runner->jobs ? runner->jobs : max64(1, fit)));
 }
 
@@ -316,7 +317,8 @@ Estimate study_estimate(Study *study, const Runner *runner) {
         longest = fmax(longest, child->seconds);
         e.side_by_side = max64(e.side_by_side, runner->pool.threads / child->threads);
     }
-    return (Estimate){e.runs, min64(e.runs, e.side_by_side), fmax(longest, e.seconds / cores)};
+    return (Estimate){e.runs, min64(e.runs, e.side_by_side * ranks.count),
+                      fmax(longest, e.seconds / cores / ranks.count)};
 }
 
 bool study_train(Study *study, const Runner *runner, Error *error) {
