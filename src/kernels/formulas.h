@@ -1,10 +1,12 @@
 // Element-wise arithmetic that every back end shares.
 //
 // The includer defines the types `real` and `integer` (a float and a uint32_t, or vectors of them), the
-// qualifier FORMULA, and real_exp2, real_sqrt and real_copysign.
+// qualifier FORMULA, and real_exp2, real_reciprocal, real_sqrt and real_copysign.
 #pragma once
 
 #include "kernels/kernels.h"
+
+#include <math.h>
 
 #define LOG2_E 1.44269504f
 
@@ -12,7 +14,7 @@ typedef struct {
     real value, slope;
 } Sloped;
 
-FORMULA real sigmoid(real x) { return 1.0f / (1.0f + real_exp2(x * -LOG2_E)); }
+FORMULA real sigmoid(real x) { return real_reciprocal(1.0f + real_exp2(x * -LOG2_E)); }
 
 // Each activation is x times a smooth step s(x), so its slope is s + x s'.
 FORMULA Sloped activation(Activation kind, real x) {
@@ -25,7 +27,7 @@ FORMULA Sloped activation(Activation kind, real x) {
         step = sigmoid(x * (linear + cubic * x * x));
         step_slope = step * (1.0f - step) * (linear + 3 * cubic * x * x);
     } else { // the normal distribution, to 8e-8: Abramowitz and Stegun 26.2.17
-        real t = 1.0f / (1.0f + 0.2316419f * x * real_copysign(x * 0.0f + 1.0f, x));
+        real t = real_reciprocal(1.0f + 0.2316419f * x * real_copysign(x * 0.0f + 1.0f, x));
         real series =
             0.31938153f + t * (-0.356563782f + t * (1.781477937f + t * (-1.821255978f + t * 1.330274429f)));
         step_slope = 0.39894228f * real_exp2(x * x * (-0.5f * LOG2_E));
@@ -44,6 +46,19 @@ FORMULA Complex times(Complex a, Complex b) {
 
 // If y = a b, the gradient of a is times_conjugate(dy, b).
 FORMULA Complex times_conjugate(Complex a, Complex b) { return times(a, (Complex){b.re, -b.im}); }
+
+enum { SERIES_DEGREE = 12 }; // of Taylor's series for a matrix's exponential
+
+// How often to halve a skew matrix, and so to square its series, for an error below 1e-8. `squares` is the
+// sum of its entries' squares, and so of its eigenvalues', which come in pairs.
+FORMULA int squarings_for(double squares) {
+    const double radius = sqrt(squares / 2), cube = radius * radius * radius;
+    int count = 0;
+    for (double error = radius * (cube * cube) * (cube * cube) / 6227020800; error > 1e-8 && count < 64;
+         error /= 4096)
+        count++;
+    return count;
+}
 
 FORMULA real adam_direction(real *mean, real *square, real gradient, Adam adam) {
     *mean = adam.beta1 * *mean + (1 - adam.beta1) * gradient;

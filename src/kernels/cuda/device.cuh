@@ -1,12 +1,13 @@
-// What all CUDA kernels share: loads and stores of either type, sums over a warp or a block, and the
-// formulas.
+// What all CUDA kernels share: loads and stores of either type, sums over a warp, and the formulas.
 #pragma once
 
 #include "kernels/cuda/launch.cuh"
 
-#define DEVICE static __device__ __forceinline__
+#define METHOD __device__ __forceinline__
+#define DEVICE static METHOD
+#define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
 
-enum { WARP = 32, PACK = 8 }; // threads; values that a thread moves at once
+enum { WARP = 32, PACK = 8 }; // threads; the most values that a thread moves at once
 
 #define ALL_LANES 0xffffffffu
 
@@ -18,6 +19,7 @@ typedef float real;
 typedef uint32_t integer;
 #define FORMULA DEVICE
 DEVICE float real_exp2(float x) { return fast_exp2(x); }
+DEVICE float real_reciprocal(float x) { return __fdividef(1, x); }
 DEVICE float real_sqrt(float x) { return sqrtf(x); }
 DEVICE float real_copysign(float x, float sign) { return copysignf(x, sign); }
 #include "kernels/formulas.h"
@@ -25,22 +27,34 @@ DEVICE float real_copysign(float x, float sign) { return copysignf(x, sign); }
 DEVICE float low_half(uint32_t pair) { return __uint_as_float(pair << 16); }
 DEVICE float high_half(uint32_t pair) { return __uint_as_float(pair & 0xffff0000u); }
 
-DEVICE float load_one(const Matrix &m, int64_t row, int64_t col) {
-    const int64_t at = row * m.stride + col;
-    return m.type == F32 ? ((const float *)m.data)[at] : low_half(((const uint16_t *)m.data)[at]);
-}
-
-DEVICE void store_one(const Matrix &m, int64_t row, int64_t col, float value) {
-    const int64_t at = row * m.stride + col;
-    if (m.accumulate) value += load_one(m, row, col);
-    if (m.type == F32)
-        ((float *)m.data)[at] = value;
-    else
-        ((uint16_t *)m.data)[at] = (uint16_t)to_bf16_pair(value, 0);
-}
-
 // N neighbouring values of a row. N is 1, or else the matrix must pass `moves_in_packs`.
-template <int N> struct Pack { float at[N]; };
+template <int N> struct alignas(N % 4 ? 4 : 16) Pack { float at[N]; };
+
+template <int N> DEVICE Pack<N> operator+(Pack<N> a, const Pack<N> &b) {
+    UNROLLED (i, N) a.at[i] += b.at[i];
+    return a;
+}
+
+template <int N> DEVICE Pack<N> operator*(Pack<N> a, const Pack<N> &b) {
+    UNROLLED (i, N) a.at[i] *= b.at[i];
+    return a;
+}
+
+template <int N> DEVICE Pack<N> operator*(float factor, Pack<N> a) {
+    UNROLLED (i, N) a.at[i] *= factor;
+    return a;
+}
+
+template <int N> DEVICE Pack<N> operator-(Pack<N> a, float shift) {
+    UNROLLED (i, N) a.at[i] -= shift;
+    return a;
+}
+
+template <int N> DEVICE float total(const Pack<N> &a) {
+    float sum = a.at[0];
+    UNROLLED (i, N - 1) sum += a.at[i + 1];
+    return sum;
+}
 
 // Whether every row starts on a multiple of n values and holds a whole number of them. True if it is absent.
 static inline bool moves_in_packs(Matrix m, int n) {
@@ -48,48 +62,80 @@ static inline bool moves_in_packs(Matrix m, int n) {
                        m.cols % n == 0);
 }
 
+// For a matrix whose type is known, so that the compiler knows it too.
+DEVICE Matrix as_type(Type type, Matrix m) {
+    m.type = type;
+    return m;
+}
+
+DEVICE Matrix as_floats(Matrix m) { return as_type(F32, m); }
+
 template <int WORDS> struct alignas(WORDS < 4 ? 4 * WORDS : 16) Words { uint32_t at[WORDS]; };
 
-template <int N> DEVICE Pack<N> load(const Matrix &m, int64_t row, int64_t col) {
-    Pack<N> pack;
-    const int64_t at = row * m.stride + col;
-    if constexpr (N == 1) {
-        pack.at[0] = load_one(m, row, col);
-    } else if (m.type == F32) {
-        const Words<N> words = *(const Words<N> *)((const float *)m.data + at);
-#pragma unroll
-        for (int i = 0; i < N; i++) pack.at[i] = __uint_as_float(words.at[i]);
-    } else {
-        const Words<N / 2> words = *(const Words<N / 2> *)((const uint16_t *)m.data + at);
-#pragma unroll
-        for (int i = 0; i < N; i++)
-            pack.at[i] = i % 2 ? high_half(words.at[i / 2]) : low_half(words.at[i / 2]);
+// A load that may be in flight: a thread waits only when it asks for the values. So a kernel fetches all that
+// it can before it uses any.
+template <int N> struct Fetched {
+    Words<N> words;
+    Type type;
+
+    METHOD Pack<N> values() const {
+        Pack<N> pack;
+        UNROLLED (i, N) {
+            const float half = i % 2 ? high_half(words.at[i / 2]) : low_half(words.at[i / 2]);
+            pack.at[i] = type == F32 ? __uint_as_float(words.at[i]) : half;
+        }
+        return pack;
     }
-    return pack;
+};
+
+// Zeros, unless `present`.
+template <int N> DEVICE Fetched<N> fetch(const Matrix &m, int64_t row, int64_t col, bool present = true) {
+    Fetched<N> fetched = {{}, m.type};
+    const int64_t at = row * m.stride + col;
+    if (!present) return fetched;
+    if (m.type == F32) {
+        fetched.words = *(const Words<N> *)((const float *)m.data + at);
+    } else if constexpr (N == 1) {
+        fetched.words.at[0] = ((const uint16_t *)m.data)[at];
+    } else {
+        const Words<N / 2> halves = *(const Words<N / 2> *)((const uint16_t *)m.data + at);
+        UNROLLED (i, N / 2) fetched.words.at[i] = halves.at[i];
+    }
+    return fetched;
+}
+
+// What a store is to be added to.
+template <int N> DEVICE Fetched<N> fetch_earlier(const Matrix &m, int64_t row, int64_t col) {
+    return fetch<N>(m, row, col, m.accumulate);
+}
+
+template <int N> DEVICE Pack<N> load(const Matrix &m, int64_t row, int64_t col, bool present = true) {
+    return fetch<N>(m, row, col, present).values();
+}
+
+template <int N> DEVICE void overwrite(const Matrix &m, int64_t row, int64_t col, const Pack<N> &pack) {
+    const int64_t at = row * m.stride + col;
+    if (m.type == F32) {
+        Words<N> words;
+        UNROLLED (i, N) words.at[i] = __float_as_uint(pack.at[i]);
+        *(Words<N> *)((float *)m.data + at) = words;
+    } else if constexpr (N == 1) {
+        ((uint16_t *)m.data)[at] = (uint16_t)to_bf16_pair(pack.at[0], 0);
+    } else {
+        Words<N / 2> words;
+        UNROLLED (i, N / 2) words.at[i] = to_bf16_pair(pack.at[2 * i], pack.at[2 * i + 1]);
+        *(Words<N / 2> *)((uint16_t *)m.data + at) = words;
+    }
 }
 
 template <int N> DEVICE void store(const Matrix &m, int64_t row, int64_t col, Pack<N> pack) {
-    const int64_t at = row * m.stride + col;
-    if constexpr (N == 1) {
-        store_one(m, row, col, pack.at[0]);
-    } else {
-        if (m.accumulate) {
-            const Pack<N> old = load<N>(m, row, col);
-#pragma unroll
-            for (int i = 0; i < N; i++) pack.at[i] += old.at[i];
-        }
-        if (m.type == F32) {
-            Words<N> words;
-#pragma unroll
-            for (int i = 0; i < N; i++) words.at[i] = __float_as_uint(pack.at[i]);
-            *(Words<N> *)((float *)m.data + at) = words;
-        } else {
-            Words<N / 2> words;
-#pragma unroll
-            for (int i = 0; i < N / 2; i++) words.at[i] = to_bf16_pair(pack.at[2 * i], pack.at[2 * i + 1]);
-            *(Words<N / 2> *)((uint16_t *)m.data + at) = words;
-        }
-    }
+    if (m.accumulate) pack = pack + load<N>(m, row, col);
+    overwrite(m, row, col, pack);
+}
+
+DEVICE float load_one(const Matrix &m, int64_t row, int64_t col) { return load<1>(m, row, col).at[0]; }
+DEVICE void store_one(const Matrix &m, int64_t row, int64_t col, float value) {
+    store<1>(m, row, col, {{value}});
 }
 
 // Over each run of `lanes` threads of a warp, a power of two. All of them get the result.

@@ -57,15 +57,10 @@ static void cubic_terms(const Exponential *e, Dual out, const double *c, double 
             out.slope[i] = linear * x.slope[i] + square * x2.slope[i] + cubic * x3.slope[i];
 }
 
-// The exponential of powers[0], whose eigenvalues are at most `radius` in size. Taylor's series to degree 12
-// takes five products, as a polynomial in X^3; squaring multiplies its error, which is to end below 1e-8.
-static Dual exponentiate(const Exponential *e, double radius) {
-    int squarings = 0;
-    double shrink = 1, series[13] = {1}, cube = radius * radius * radius;
-    for (double error = radius * (cube * cube) * (cube * cube) / 6227020800; error > 1e-8 && squarings < 64;
-         error /= 4096)
-        squarings++, shrink /= 2;
-    for (int k = 1; k <= 12; k++) series[k] = series[k - 1] * (shrink / k);
+// The exponential of powers[0]. Taylor's series takes five products, as a polynomial in X^3.
+static Dual exponentiate(const Exponential *e, int squarings) {
+    double shrink = ldexp(1, -squarings), series[SERIES_DEGREE + 1] = {1};
+    for (int k = 1; k <= SERIES_DEGREE; k++) series[k] = series[k - 1] * (shrink / k);
     dual_product(e, e->powers[1], e->powers[0], e->powers[0], false);
     dual_product(e, e->powers[2], e->powers[1], e->powers[0], false);
     Dual sum = e->sum, next = e->spare;
@@ -98,9 +93,9 @@ static void exponentiate_block(const Exponential *e, float *states, Matrix gener
         if (x.slope) x.slope[row * pitch + col] = load_doubles(states + at * LANES);
         squares += a * a;
     }
-    double most = 0; // a skew matrix's eigenvalues come in pairs, whose squares sum to its entries'
+    double most = 0;
     for (int lane = 0; lane < DOUBLES; lane++) most = squares[lane] > most ? squares[lane] : most;
-    const Dual y = exponentiate(e, sqrt(most / 2));
+    const Dual y = exponentiate(e, squarings_for(most));
     EACH_ENTRY store_doubles(states + at * LANES, (y.slope ? y.slope : y.value)[row * pitch + col]);
 #undef EACH_ENTRY
 }

@@ -169,6 +169,8 @@ INLINE vec real_exp2(vec x) {
     return scale_by(1.0f + x * (0.693147203f + x * (0.240226479f + x * (0.0555033247f + x * high))), whole);
 }
 
+INLINE vec real_reciprocal(vec x) { return 1.0f / x; }
+
 INLINE vec real_copysign(vec size, vec sign) {
     return (vec)(((uvec)size & 0x7fffffff) | ((uvec)sign & 0x80000000));
 }
