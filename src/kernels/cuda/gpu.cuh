@@ -53,20 +53,20 @@ void cuda_pack(Team *team, Packed out, Matrix weight);
 
 // libraries.cu. They are loaded at run time, so that the program starts on a machine without them.
 
-#define BLAS_FUNCTIONS(EACH)                                                                                 \
-    EACH (cublasLtCreate)                                                                                    \
-        EACH (cublasLtDestroy)                                                                               \
-            EACH (cublasLtGetStatusString)                                                                   \
-                EACH (cublasLtMatrixLayoutCreate)                                                            \
-                    EACH (cublasLtMatrixLayoutDestroy)                                                       \
-                        EACH (cublasLtMatmulDescCreate)                                                      \
-                            EACH (cublasLtMatmulDescDestroy)                                                 \
-                                EACH (cublasLtMatmulDescSetAttribute)                                        \
-                                    EACH (cublasLtMatmulPreferenceCreate)                                    \
-                                        EACH (cublasLtMatmulPreferenceDestroy)                               \
-                                            EACH (cublasLtMatmulPreferenceSetAttribute)                      \
-                                                EACH (cublasLtMatmulAlgoGetHeuristic)                        \
-                                                    EACH (cublasLtMatmul)
+#define BLAS_FUNCTIONS(X)                                                                                    \
+    X(cublasLtCreate)                                                                                        \
+    X(cublasLtDestroy)                                                                                       \
+    X(cublasLtGetStatusString)                                                                               \
+    X(cublasLtMatrixLayoutCreate)                                                                            \
+    X(cublasLtMatrixLayoutDestroy)                                                                           \
+    X(cublasLtMatmulDescCreate)                                                                              \
+    X(cublasLtMatmulDescDestroy)                                                                             \
+    X(cublasLtMatmulDescSetAttribute)                                                                        \
+    X(cublasLtMatmulPreferenceCreate)                                                                        \
+    X(cublasLtMatmulPreferenceDestroy)                                                                       \
+    X(cublasLtMatmulPreferenceSetAttribute)                                                                  \
+    X(cublasLtMatmulAlgoGetHeuristic)                                                                        \
+    X(cublasLtMatmul)
 #define FUNCTION_POINTER(name) decltype(&::name) name;
 
 extern struct Blas { BLAS_FUNCTIONS(FUNCTION_POINTER) } blas;

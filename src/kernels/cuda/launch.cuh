@@ -34,11 +34,11 @@ unsigned *team_counters(Team *team);
 enum { MAX_ARGUMENT_BYTES = 4096 };
 void record_launch(Team *team, const void *kernel, Grid grid, const void *arguments, int64_t bytes);
 
-// Every kernel takes one struct. Its padding is cleared, since replay compares the bytes.
+// Every kernel takes one struct. Replay compares its bytes, so padding can cause a needless patch.
+// __builtin_clear_padding is no cure: in gcc 12 it also clears members that follow an array of structs.
 template <typename Arguments>
 static void launch(Team *team, void (*kernel)(Arguments), Grid grid, Arguments arguments) {
     static_assert(sizeof arguments <= MAX_ARGUMENT_BYTES, "too large for a kernel's parameters");
-    __builtin_clear_padding(&arguments);
 #ifndef __CUDACC__
     emulator_register(kernel);
 #endif

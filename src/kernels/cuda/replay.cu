@@ -6,14 +6,14 @@
 
 #include <list>
 #include <string.h>
-#include <unordered_set>
+#include <unordered_map>
 #include <vector>
 
 enum {
     REMEMBERED = 16,     // runs
     REPEATS = 3,         // of a run, before a graph is worth making
     VARIANTS = 2,        // graphs of one run: training alternates between two batches
-    PLAIN_SHARED = 49152 // bytes that a block may have without asking
+    PLAIN_SHARED = 32768 // bytes that a block may have without asking
 };
 
 struct Command {
@@ -48,8 +48,9 @@ struct Replayer {
     bool marked;
     std::list<Replay> replays; // the latest first
     std::vector<Mark> marks;
-    std::unordered_set<const void *> roomy; // kernels that may have all the shared memory
 };
+
+static std::unordered_map<const void *, int> allowed_shared; // by kernel; the limit is the process's
 
 static void record(Command command, const void *arguments) {
     Recording &now = command.team->cuda->replayer->now;
@@ -68,9 +69,9 @@ void record_wait(Team *team, Team *other) {
 
 void record_launch(Team *team, const void *kernel, Grid grid, const void *arguments, int64_t bytes) {
     if (!grid.x || !grid.y) return;
-    if (grid.shared > PLAIN_SHARED && team->cuda->replayer->roomy.insert(kernel).second)
+    if (grid.shared > PLAIN_SHARED && grid.shared > allowed_shared[kernel])
         CUDA(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                  team->cuda->gpu.shared));
+                                  allowed_shared[kernel] = grid.shared));
     record({Command::KERNEL, team, kernel, grid, 0, bytes}, arguments);
 }
 
