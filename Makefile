@@ -3,7 +3,8 @@
 # make demo     compares RoPE, YaRN and TAPE in a small study
 # make test     builds and runs the tests; SANITIZE=1 runs them under ASan and UBSan
 # make lint     checks format and runs the static analysers
-# The last three first install any Debian or Ubuntu package that is missing.
+# make gpu-bundle, then on a machine with a GPU make gpu-check: see scripts/gpu-check.sh
+# demo, test, lint and gpu-bundle first install any Debian or Ubuntu package that is missing.
 
 BUILD ?= build$(if $(SANITIZE),/sanitize)
 CFLAGS ?= $(if $(SANITIZE),-O1 -g1,-O2 -g)
@@ -36,12 +37,13 @@ target_flags = -DTARGET=$(1) -DOPERAND=$(if $(findstring bf16,$(1)),BF16,F32) -f
 SOURCES := $(filter-out %/target.c src/base/mpi/%,$(wildcard src/*/*.c src/*/*/*.c src/*/*.cc))
 OBJECTS := $(TARGETS:%=$(BUILD)/targets/%.o) $(patsubst %,$(BUILD)/%.o,$(filter-out src/cli/%,$(SOURCES)))
 CLI := $(patsubst %,$(BUILD)/%.o,$(filter src/cli/%,$(SOURCES)))
-TESTS := $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/test_*.c))
+TESTS := $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/test_*.c)) $(BUILD)/emulated/test_kernels
 TEST_SUPPORT := $(patsubst %,$(BUILD)/%.o,$(filter-out tests/test_%,$(wildcard tests/*.c)))
 
+# What every program is linked from. cuda.mk adds to it.
+PROGRAM := $(OBJECTS)
 include cuda.mk
 .DEFAULT_GOAL := $(BUILD)/phasor
-PROGRAM := $(OBJECTS) $(DEVICE_OBJECTS) $(call record,parts,CUDA=$(CUDA))
 
 $(BUILD)/phasor: $(PROGRAM) $(CLI)
 	$(CXX) $(filter %.o,$^) $(LINK) $(DEVICE_LIBRARIES) -o $@
@@ -78,8 +80,9 @@ demo:
 
 test:
 	@scripts/install-packages.sh build test
-	@$(MAKE) -s $(BUILD)/phasor $(TESTS)
-	@failed=0; for program in $(TESTS); do PHASOR=$(BUILD)/phasor $$program || failed=1; done; exit $$failed
+	@$(MAKE) -s $(BUILD)/phasor $(BUILD)/emulated/phasor $(TESTS)
+	@export PHASOR=$(BUILD)/phasor CUDA_VISIBLE_DEVICES=; failed=0; \
+	    for program in $(filter-out %/test_cuda,$(TESTS)); do $$program || failed=1; done; exit $$failed
 
 C_FILES = $(shell find src tests -name '*.[ch]' -o -name '*.cc' -o -name '*.cu' -o -name '*.cuh')
 TIDY = $(addprefix tidy/,$(filter %.c %.cc %.cu,$(C_FILES)))

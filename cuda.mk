@@ -9,8 +9,9 @@ CUDA_HOME ?= $(realpath $(dir $(realpath $(shell command -v $(NVCC))))..)
 CUDA_SOURCES := $(wildcard src/kernels/cuda/*.cu)
 CUDA_WARNINGS := -Wno-missing-field-initializers -Wno-unknown-pragmas -Wno-deprecated-enum-enum-conversion
 
+PROGRAM += $(call record,cuda,$(CUDA))
 ifeq ($(CUDA),1)
-DEVICE_OBJECTS := $(CUDA_SOURCES:%=$(BUILD)/%.o)
+PROGRAM += $(CUDA_SOURCES:%=$(BUILD)/%.o)
 DEVICE_LIBRARIES := -L$(CUDA_HOME)/lib64 -lcudart_static -ldl -lrt
 endif
 
@@ -38,3 +39,30 @@ $(BUILD)/emulated/phasor: $(OBJECTS) $(CLI) $(EMULATED)
 
 $(BUILD)/emulated/test_%: $(OBJECTS) $(BUILD)/tests/test_%.c.o $(TEST_SUPPORT) $(EMULATED)
 	$(CXX) $^ $(EMULATED_LINK) -lcmocka -o $@
+
+# A folder for a machine that has a GPU but not our libraries. Its programs look for those in ./lib.
+BUNDLE := $(BUILD)/gpu-bundle
+BUNDLED := $(addprefix $(BUNDLE)/,phasor test_kernels test_cuda)
+BUNDLE_LINK = $(filter %.o,$^) $(LINK) -s -Wl,--disable-new-dtags,-rpath,'$$ORIGIN/lib' -o $@
+
+$(BUNDLE)/phasor: $(PROGRAM) $(CLI)
+	@mkdir -p $(@D)
+	$(CXX) $(BUNDLE_LINK) $(DEVICE_LIBRARIES)
+
+$(BUNDLE)/test_kernels: $(PROGRAM)
+$(BUNDLE)/test_%: $(OBJECTS) $(BUILD)/tests/test_%.c.o $(TEST_SUPPORT)
+	@mkdir -p $(@D)
+	$(CXX) $(BUNDLE_LINK) $(DEVICE_LIBRARIES) -lcmocka
+
+$(BUNDLE)/lib.tar.gz: $(call record,libraries,$(LIBRARIES)) | $(BUNDLED)
+	scripts/gpu-bundle.sh $@ $(BUNDLED)
+
+gpu-bundle:
+	@scripts/install-packages.sh build test
+	@$(MAKE) -s CUDA=1 $(BUNDLED) $(BUNDLE)/lib.tar.gz
+	@du -sh $(BUNDLE)
+
+gpu-check:
+	@BUNDLE=$(BUNDLE) scripts/gpu-check.sh $(STAGES)
+
+.PHONY: gpu-bundle gpu-check

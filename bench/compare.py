@@ -15,6 +15,8 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+import compare_gpu
+
 HERE = Path(__file__).resolve().parent
 TEXT = ["rope", "tape"]
 ENCODINGS = {"arithmetic": TEXT, "small": TEXT, "long": TEXT, "paper": TEXT, "vit": ["mixed"]}
@@ -80,12 +82,17 @@ def parse_arguments() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("--workloads", nargs="+", choices=ENCODINGS, default=list(ENCODINGS), help="what to time")
-    add("--modes", nargs="+", choices=MODES, default=MODES, help="of PyTorch; the faster counts")
-    add("--rounds", type=int, default=3, help="runs of each side, of which the median counts")
+    add("--modes", nargs="*", choices=compare_gpu.MODES, help="of PyTorch; by default all")
+    add("--rounds", type=int, default=3, help="CPU: runs of each side; the median counts")
+    add("--compile-seconds", type=float, default=200, help="GPU: after which a mode has failed")
     add("--precision", choices=["fp32", "bf16"], default="bf16", help="of both sides")
     add("--device", choices=["cpu", "cuda"], default="cpu", help="of both sides")
     add("--phasor", type=Path, default=HERE.parent / "build" / "phasor", help="the program")
     args = parser.parse_args()
+    if args.modes is None:
+        args.modes = compare_gpu.MODES if args.device == "cuda" else MODES
+    if args.device == "cpu" and not (args.modes and set(args.modes) <= set(MODES)):
+        parser.error(f"on the CPU, --modes takes {' or '.join(MODES)}")
     if args.rounds < 1:
         parser.error("--rounds must be at least 1")
     if not args.phasor.is_file():
@@ -95,6 +102,9 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     args = parse_arguments()
+    cases = [(workload, pos) for workload in args.workloads for pos in ENCODINGS[workload]]
+    if args.device == "cuda":
+        return compare_gpu.compare(cases, args)
     tcmalloc = ctypes.util.find_library("tcmalloc_minimal") or ctypes.util.find_library("tcmalloc")
     if not tcmalloc:
         print("PyTorch is faster with tcmalloc: install libtcmalloc-minimal4", file=sys.stderr)
@@ -105,17 +115,16 @@ def main() -> None:
     ]
     ratios = []
     try:
-        for workload in args.workloads:
-            for encoding in ENCODINGS[workload]:
-                results = medians(args, workload, encoding, tcmalloc)
-                ours = results.pop("phasor")
-                mode, peer = max(results.items(), key=lambda item: item[1].tokens_per_s)
-                ratios.append(ours.tokens_per_s / peer.tokens_per_s)
-                table.append(
-                    f"| {workload} | {encoding} | {mode} | {peer.tokens_per_s:,.0f} "
-                    f"| {ours.tokens_per_s:,.0f} | {ratios[-1]:.2f} "
-                    f"| {peer.peak_mib:,.0f} | {ours.peak_mib:,.0f} |"
-                )
+        for workload, encoding in cases:
+            results = medians(args, workload, encoding, tcmalloc)
+            ours = results.pop("phasor")
+            mode, peer = max(results.items(), key=lambda item: item[1].tokens_per_s)
+            ratios.append(ours.tokens_per_s / peer.tokens_per_s)
+            table.append(
+                f"| {workload} | {encoding} | {mode} | {peer.tokens_per_s:,.0f} "
+                f"| {ours.tokens_per_s:,.0f} | {ratios[-1]:.2f} "
+                f"| {peer.peak_mib:,.0f} | {ours.peak_mib:,.0f} |"
+            )
     finally:  # a late failure keeps the rows so far
         if ratios:
             print("\n".join(table))

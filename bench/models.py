@@ -100,6 +100,8 @@ class Block(nn.Module):
 
 
 class TextModel(nn.Module):
+    start: Tensor
+
     def __init__(self, s: Shape) -> None:
         super().__init__()
         self.s = s
@@ -111,14 +113,15 @@ class TextModel(nn.Module):
             }
         )
         self.lm_head = nn.Linear(s.dim, s.vocab, bias=False)
+        # Made once: a compiler would fold these sines, in double, into every layer's kernels.
+        width = s.dim // s.heads
+        positions = torch.arange(s.tokens, dtype=torch.float64)
+        channels = torch.arange(0, width, 2, dtype=torch.float64)
+        angles = positions[:, None] * s.base ** (-channels / width)
+        self.register_buffer("start", torch.cat((angles.cos(), angles.sin()), -1).float(), False)
 
     def forward(self, ids: Tensor) -> Tensor:
-        s, x = self.s, self.model["embed_tokens"](ids)
-        width = s.dim // s.heads
-        positions = torch.arange(ids.shape[1], dtype=torch.float64, device=ids.device)
-        channels = torch.arange(0, width, 2, dtype=torch.float64, device=ids.device)
-        angles = positions[:, None] * s.base ** (-channels / width)
-        state = torch.cat((angles.cos(), angles.sin()), -1).to(x.dtype)
+        s, x, state = self.s, self.model["embed_tokens"](ids), self.start[: ids.shape[1]]
         if s.encoding == "tape":
             state = state.expand(len(ids), s.heads, -1, -1)
         for layer in self.model["layers"].children():

@@ -5,7 +5,9 @@ import argparse
 import dataclasses
 import json
 import statistics
+import sys
 import time
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
@@ -18,51 +20,91 @@ WORKLOADS = {  # dim, layers, heads, ffn, vocab, tokens, batch
     "paper": Shape(768, 12, 12, 3072, 32000, 1024, 1),
     "vit": Shape(192, 9, 3, 512, 100, 64, 64, "mixed", 48),
 }
+COMPILER_MODES = {"eager": None, "compiled": "default", "reduce-overhead": "reduce-overhead"}
+
+Step = Callable[[], None]
 
 
-def step_seconds(s: Shape, precision: str, compiled: bool, device: str, steps: int) -> float:
+def make_step(s: Shape, precision: str, mode: str, device: str) -> Step:
     torch.manual_seed(0)
-    model = (ImageModel if s.patch_values else TextModel)(s).to(device)
-    optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
-    if s.patch_values:
-        inputs = torch.randn(s.batch, s.tokens, s.patch_values, device=device)
-        targets = torch.randint(s.vocab, (s.batch,), device=device)
-    else:
-        inputs, targets = torch.randint(s.vocab, (2, s.batch, s.tokens), device=device)
+    with torch.device(device):
+        model = (ImageModel if s.patch_values else TextModel)(s)
+        if s.patch_values:
+            inputs = torch.randn(s.batch, s.tokens, s.patch_values)
+            targets = torch.randint(s.vocab, (s.batch,))
+        else:
+            inputs, targets = torch.randint(s.vocab, (2, s.batch, s.tokens))
+    parameters = list(model.parameters())
+    optimizer = torch.optim.AdamW(parameters, 1e-4, fused=True)
 
-    def loss() -> torch.Tensor:
+    def loss(inputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         with torch.autocast(device, torch.bfloat16, enabled=precision == "bf16"):
             return F.cross_entropy(model(inputs).flatten(0, -2).float(), targets.flatten())
 
-    run, times = torch.compile(loss) if compiled else loss, []
-    for _ in range(steps + 2):
-        start = time.perf_counter()
-        run().backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+    run = torch.compile(loss, mode=COMPILER_MODES[mode]) if COMPILER_MODES[mode] else loss
+
+    def step() -> None:
+        if mode == "reduce-overhead":
+            torch.compiler.cudagraph_mark_step_begin()
+        run(inputs, targets).backward()
+        torch.nn.utils.clip_grad_norm_(parameters, 1.0)
         optimizer.step()
         optimizer.zero_grad()
-        if device == "cuda":
-            torch.cuda.synchronize()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times[2:])
+
+    return step
+
+
+def seconds_each(step: Step, count: int, device: str) -> float:
+    """The host may run ahead of a GPU between the first step and the last."""
+    wait = torch.cuda.synchronize if device == "cuda" else torch.cpu.synchronize
+    wait()
+    start = time.perf_counter()
+    for _ in range(count):
+        step()
+    wait()
+    return (time.perf_counter() - start) / count
+
+
+def await_turn() -> None:
+    torch.cuda.empty_cache()
+    print("ready", flush=True)
+    if not sys.stdin.readline():
+        sys.exit("no turn was given")
+
+
+def step_seconds(s: Shape, args: argparse.Namespace) -> float:
+    if args.wait and args.mode == "eager":  # has nothing to compile, so it holds no memory
+        await_turn()
+    step = make_step(s, args.precision, args.mode, args.device)
+    seconds_each(step, 2, args.device)
+    if args.wait and args.mode != "eager":
+        await_turn()
+    count = 1
+    if args.device == "cuda":  # runs of about a fifth of a second
+        seconds_each(step, 2, args.device)
+        count = max(2, round(0.2 / seconds_each(step, 2, args.device)))
+    return statistics.median(seconds_each(step, count, args.device) for _ in range(args.steps))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workload", choices=WORKLOADS)
-    parser.add_argument("--pos", choices=["rope", "tape", "mixed"])
-    parser.add_argument("--precision", choices=["fp32", "bf16"], default="bf16")
-    parser.add_argument("--mode", choices=["eager", "compiled"], default="eager")
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--steps", type=int, default=5, help="timed, after two to warm up")
+    add = parser.add_argument
+    add("workload", choices=WORKLOADS)
+    add("--pos", choices=["rope", "tape", "mixed"])
+    add("--batch-size", type=int, help="in place of the workload's")
+    add("--precision", choices=["fp32", "bf16"], default="bf16")
+    add("--mode", choices=COMPILER_MODES, default="eager")
+    add("--device", choices=["cpu", "cuda"], default="cpu")
+    add("--steps", type=int, default=5, help="timed, after a warm-up; on a GPU, runs of steps")
+    add("--wait", action="store_true", help="once compiled, print 'ready' and wait for a line")
     args = parser.parse_args()
     s = WORKLOADS[args.workload]
-    s = dataclasses.replace(s, encoding=args.pos or s.encoding)
+    s = dataclasses.replace(s, encoding=args.pos or s.encoding, batch=args.batch_size or s.batch)
     if (s.encoding == "mixed") != bool(s.patch_values):
         parser.error("vit takes --pos mixed, and the other workloads rope or tape")
-    if args.steps < 1:
-        parser.error("--steps must be at least 1")
-    seconds = step_seconds(s, args.precision, args.mode == "compiled", args.device, args.steps)
+    if args.steps < 1 or s.batch < 1:
+        parser.error("--steps and --batch-size must be at least 1")
+    seconds = step_seconds(s, args)
     print(json.dumps({"step_s": seconds, "tokens_per_s": s.batch * s.tokens / seconds}))
 
 

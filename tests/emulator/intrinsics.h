@@ -145,7 +145,7 @@ WARP_REDUCTION(__reduce_min_sync, min(a, *b))
 WARP_REDUCTION(__reduce_max_sync, max(a, *b))
 
 #define ATOMIC(name, expression)                                                                             \
-    template <typename T> T name(T *at, __typeof__(*at) value) {                                             \
+    template <typename T> T name(T *at, decltype(T()) value) {                                               \
         const T old = *at;                                                                                   \
         *at = expression;                                                                                    \
         return old;                                                                                          \
