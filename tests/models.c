@@ -66,6 +66,58 @@ double mean_loss(const Batch *batch) {
     return sum / (double)batch->targets;
 }
 
+// Each tensor moves along its gradient plus noise, so that both a wrong size and a missing term show.
+void assert_finite_differences(Model *model, Session session, const char *label, bool may_be_idle) {
+    SCOPED_ARENA(arena);
+    int64_t floats = model->weights.capacity;
+    float *gradients = memcpy(NEW(&arena, float, floats), session.graph->gradients, floats * sizeof(float));
+    Parameters all = parameters_of(&arena, model);
+    for (const Parameter *p = all.items; p < all.items + all.count; p++) {
+        const float *gradient = gradients + p->offset;
+        float *saved = memcpy(NEW(&arena, float, p->count), p->values, p->count * sizeof(float));
+        double *direction = NEW(&arena, double, p->count), size = 1e-30, slope = 0, off = INFINITY;
+        for (int64_t i = 0; i < p->count; i++) size = hypot(size, gradient[i]);
+        Random random = random_named(0, p->name);
+        for (int64_t i = 0; i < p->count; i++) {
+            direction[i] = gradient[i] / size + random_normal(&random) / sqrt((double)p->count);
+            slope += direction[i] * gradient[i];
+        }
+        // A long step suffers from curvature and a short one from rounding; one of them must agree. The
+        // constant is the last bit of an fp32 loss, over the first step.
+        const double steps[] = {4e-3, 1.2e-2, 1.3e-3, 3.6e-2, 4e-4}, allowed = 3e-3 * size + 5e-5;
+        for (int64_t trial = 0; trial < COUNT(steps) && !(off <= allowed); trial++) {
+            double loss[5]; // at -2 to 2 steps
+            for (int k = 0; k < 5; k += k == 1 ? 2 : 1) {
+                for (int64_t i = 0; i < p->count; i++)
+                    p->values[i] = (float)(saved[i] + (k - 2) * steps[trial] * direction[i]);
+                weights_pack(&model->weights, true);
+                graph_run(session.graph, session.batch);
+                loss[k] = mean_loss(session.batch);
+            }
+            // Five points cancel curvature; three cross fewer kinks of FIRE's ReLU.
+            double narrow = (loss[3] - loss[1]) / (2 * steps[trial]),
+                   wide = (loss[4] - loss[0]) / (4 * steps[trial]);
+            off = fmin(off, fmin(fabs(narrow - slope), fabs((4 * narrow - wide) / 3 - slope)));
+        }
+        require(off <= allowed, "%s: %s, whose gradient has size %.1e, is off by %.1e", label, p->name, size,
+                off);
+        // Only a key's bias can cancel in the softmax.
+        require(size > 1e-4 || strstr(p->name, "key.bias") || strstr(p->name, "k_proj.bias") || may_be_idle,
+                "%s: %s has no effect", label, p->name);
+        memcpy(p->values, saved, p->count * sizeof(float));
+    }
+    weights_pack(&model->weights, true);
+}
+
+float *stored_floats(Arena *arena, const Safetensors *file, const char *name) {
+    Error error;
+    const StoredTensor *tensor = safetensors_find(file, name);
+    require(tensor, "%s is not among the expected results", name);
+    float *values = NEW(arena, float, shape_count(tensor->shape));
+    assert_ok(safetensors_floats(values, tensor, tensor->shape, &error));
+    return values;
+}
+
 typedef struct {
     Model model;
     Positions positions;

@@ -31,6 +31,11 @@ void randomise(Model *model);
 Batch *batch_alone(Arena *arena, Capacity capacity); // for no graph
 double mean_loss(const Batch *batch);
 
+// Of a training session that has just run. Unless `may_be_idle`, every weight must also have an effect.
+void assert_finite_differences(Model *model, Session session, const char *label, bool may_be_idle);
+
+float *stored_floats(Arena *arena, const Safetensors *file, const char *name);
+
 // The table that an encoding adds to the input, or else its bias, or else its rotations, in the first layer.
 typedef struct {
     PositionConfig config;

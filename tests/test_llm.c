@@ -29,15 +29,6 @@ static int32_t *random_tokens(Arena *arena, int64_t count) {
     return tokens;
 }
 
-static float *stored_floats(Arena *arena, const Safetensors *file, const char *name) {
-    Error error;
-    const StoredTensor *tensor = safetensors_find(file, name);
-    require(tensor, "%s is not among the expected results", name);
-    float *values = NEW(arena, float, shape_count(tensor->shape));
-    assert_ok(safetensors_floats(values, tensor, tensor->shape, &error));
-    return values;
-}
-
 // TAPE's authors have a matrix for the head gains, with the gains' gradient in each of its columns.
 static float *expected_gradient(Arena *arena, const Safetensors *file, Parameter p) {
     const char *name = arena_format(arena, "grad.%s", p.name), *gain = strstr(name, "head_gain");

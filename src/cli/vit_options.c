@@ -5,7 +5,7 @@
     "preset pos rope-base rope-scaling rope-factor rope-original-length yarn-beta-fast yarn-beta-slow "      \
     "pos-block pos-places coordinates tape-variant tape-inner pooling block kv-heads tune lora-rank"
 #define STAGE_OPTIONS "stages window shift-windows"
-#define GROUP_OPTIONS "group kernel-basis stem-kernel stem-stride stem-pool qkv-kernel group-pool"
+#define GROUP_OPTIONS "group kernel-basis stem-kernel stem-stride qkv-kernel group-pool"
 #define FRAME_OPTIONS "frames mirrors frame-attention token-pool"
 #define TEXT_OPTIONS                                                                                         \
     "task max-digits tokenizer seq-len mask-documents raw-tokens tie probe-items output-tokens"

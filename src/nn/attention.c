@@ -20,24 +20,31 @@ static AttentionData data_of(const Matrix *in, const Matrix *out) {
 typedef struct {
     AttentionInputs inputs;
     const Constant *before, *after, *group_start; // of windows
-    int64_t group_rows;
+    int64_t each, groups, most_rows;              // rows and groups of a sequence; rows of a group
 } Settings;
 
+// Small windows of one sequence share a group.
 static void lay_out_windows(Settings *s, Graph *graph) {
-    const int64_t window = s->inputs.window, rows = s->inputs.q->rows;
-    s->group_rows = max64(1, GROUP_ROWS / window) * window;
-    while (rows_per_sequence(graph, s->inputs.q) % s->group_rows) s->group_rows -= window;
-    const int64_t groups = rows / s->group_rows;
-    int32_t *before = NEW(graph->arena, int32_t, 2 * rows + groups + 1), *after = before + rows,
-            *start = after + rows;
-    for (int64_t row = 0; row < rows; row++) {
-        before[row] = (int32_t)(row % window);
-        after[row] = (int32_t)(window - 1 - row % window);
+    const AttentionInputs *a = &s->inputs;
+    s->each = rows_per_sequence(graph, a->q);
+    const int64_t rows = a->q->rows / s->each * s->each;
+    int32_t *before = NEW(graph->arena, int32_t, 2 * rows), *after = before + rows;
+    LIST(int32_t) start = {0};
+    for (int64_t row = 0, window = 0, group = 0, size; row < rows; row += size, window++) {
+        if (row % s->each == 0) window = 0;
+        size = a->window_rows ? a->window_rows[window] : min64(a->window, s->each);
+        if (window == 0 || row + size - group > GROUP_ROWS) PUSH(graph->arena, start, (int32_t)(group = row));
+        s->most_rows = max64(s->most_rows, row + size - group);
+        for (int32_t i = 0; i < size; i++) {
+            before[row + i] = i;
+            after[row + i] = (int32_t)size - 1 - i;
+        }
     }
-    for (int64_t group = 0; group <= groups; group++) start[group] = (int32_t)(group * s->group_rows);
+    s->groups = start.count / (rows / s->each);
+    PUSH(graph->arena, start, (int32_t)rows);
     s->before = graph_constant(graph, before, 4 * rows);
     s->after = graph_constant(graph, after, 4 * rows);
-    s->group_start = graph_constant(graph, start, 4 * (groups + 1));
+    s->group_start = graph_constant(graph, start.items, 4 * start.count);
 }
 
 static Mask mask_of(const Call *c) {
@@ -48,8 +55,8 @@ static Mask mask_of(const Call *c) {
         return (Mask){.before = settings->before->resident,
                       .after = settings->after->resident,
                       .group_start = {settings->group_start->resident, 0},
-                      .groups = c->in[0].rows / settings->group_rows,
-                      .most_rows = settings->group_rows,
+                      .groups = c->in[0].rows / settings->each * settings->groups,
+                      .most_rows = settings->most_rows,
                       .most_keys = settings->inputs.window};
     return (Mask){.before = b->before + s.row,
                   .after = b->after + s.row,

@@ -79,6 +79,7 @@ typedef struct {
     BiasKind bias_kind;
     int64_t heads, kv_heads;
     int64_t window; // if not 0, each run of this many rows attends to itself, whatever the batch's masks
+    const int32_t *window_rows; // if windows differ: the size of each in a sequence, at most `window`
 } AttentionInputs;
 void nn_attention(Graph *graph, Tensor *out[2], AttentionInputs inputs);
 

@@ -21,13 +21,12 @@ typedef enum { BASIS_AUTO, BASIS_PIXEL, BASIS_RINGS } KernelBasis;
 #define GROUP_POOL_NAMES "max|mean"
 typedef enum { GROUP_POOL_MAX, GROUP_POOL_MEAN } GroupPool;
 
-enum { MAX_KERNEL = 15 };
+enum { MAX_STEM_KERNEL = 16, MAX_QKV_KERNEL = 9 };
 
 typedef struct {
     GroupKind kind;
     KernelBasis basis;
     int64_t stem_kernel, stem_stride;
-    int64_t stem_pool; // the side of the mean pool after the stem; 1 for none
     int64_t qkv_kernel;
     GroupPool pool;
 } GroupConfig;

@@ -6,5 +6,4 @@ static bool refuse(VitConfig *config, Error *error) {
     return FAIL(error, "this model is not built yet");
 }
 
-__attribute__((weak)) const VitFamily GROUP_VIT = {.settle = refuse};
 __attribute__((weak)) const VitFamily FRAME_VIT = {.settle = refuse};
