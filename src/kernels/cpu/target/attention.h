@@ -37,6 +37,8 @@ typedef struct {
     int64_t open_begin, open_end; // seen by all
 } Queries;
 
+INLINE bool has_tables(const Attention *a) { return a->bias_kind == BIAS_TABLE || a->bias_kind == BIAS_FIRE; }
+
 static void carve_head(Head *h, Carver *c, bool backward) {
     int64_t keys = round_up(h->keys, DEPTH), tile = (backward ? KEYS_BACKWARD : KEYS_FORWARD) * QUERIES;
     h->k_rows = carve(c, keys * h->d / DEPTH);
@@ -44,7 +46,7 @@ static void carve_head(Head *h, Carver *c, bool backward) {
     h->scores = carve(c, tile);
     h->weights = carve(c, tile / DEPTH);
     h->sums = carve(c, (backward ? h->d : h->v) * QUERIES);
-    if (h->attention->bias_kind) h->bias.tables = carve(c, h->bias.heads * h->bias.pitch);
+    if (has_tables(h->attention)) h->bias.tables = carve(c, h->bias.heads * h->bias.pitch);
     if (h->bias.gradient) h->bias.slopes = carve(c, h->bias.heads * h->bias.pitch);
     if (!backward) {
         h->v_columns = carve(c, keys / DEPTH * h->v_pitch);
@@ -97,7 +99,7 @@ static Head open_head(Team *team, const Attention *a, int64_t item, bool backwar
     carve_head(&h, &carver, backward);
     carve_head(&h, &(Carver){team_scratch(team, carver.used), 0}, backward);
 
-    if (a->bias_kind) fill_tables(&h.bias);
+    if (has_tables(a)) fill_tables(&h.bias);
     Matrix k = keys_of(&h, a->data.k, h.d);
     pack_rows(h.k_rows, h.d / DEPTH, k);
     if (backward) pack_columns(h.k_columns, h.d_pitch, 0, k);
@@ -255,10 +257,13 @@ static void attend_backward(const Head *h, const Queries *q, const AttentionData
                 uvec_at(weights + k * QUERIES + i) = words_across(ds);
             }
         }
-        for (int64_t i = 0; h->bias.gradient && i < q->lanes; i += LANES)
-            add_bias_gradient(
-                &h->bias, q->biases + i / LANES,
-                (Matrix){ds_rows.data + i * type_size(OPERAND), count, LANES, QUERIES, OPERAND, false}, key);
+        for (int64_t i = 0; a->bias_kind && d->bias.data && i < q->lanes; i += LANES) {
+            const Matrix ds = {ds_rows.data + i * type_size(OPERAND), count, LANES, QUERIES, OPERAND, false};
+            if (has_tables(a))
+                add_bias_gradient(&h->bias, q->biases + i / LANES, ds, key);
+            else
+                store_array_gradient(d->bias, &h->bias, q->biases + i / LANES, ds, key);
+        }
         tile_product((Matrix){h->dv + key * h->v_pitch, count, v_needed, h->v_pitch, F32, true},
                      (Strided){h->p_rows, QUERIES / DEPTH, 1}, h->dout_columns, h->v_pitch, q->count);
         tile_product((Matrix){h->dk + key * h->d_pitch, count, h->d, h->d_pitch, F32, true},
@@ -322,7 +327,7 @@ static void run_heads(Team *team, const AttentionData *gradients, const Attentio
         while (team->size % parts || items % (team->size / parts)) parts++;
     // The bias's gradient is summed by each member, so then its share of the heads must be a fixed one.
     float *dbias = NULL;
-    if (gradients && gradients->bias.data && a->bias_kind) {
+    if (gradients && gradients->bias.data && has_tables(a)) {
         int64_t bytes = 4 * round_up(a->data.bias.rows * a->data.bias.cols, 16);
         dbias = memset((char *)team_common_scratch(team, team->size * bytes) + team->rank * bytes, 0, bytes);
     }

@@ -1,7 +1,8 @@
 // Attention biases and their gradients, for a vector of queries against a run of keys.
 //
-// Both kinds start from a table by offset: of the biases, or of FIRE's psi. With neighbouring queries in the
-// lanes, a key's entries are one run of that table.
+// The kinds that go by offset start from a table: of the biases, or of FIRE's psi. With neighbouring queries
+// in the lanes, a key's entries are one run of that table. An array has a row for each query, and is
+// transposed in blocks.
 #pragma once
 
 #include "kernels/cpu/target/vector.h"
@@ -13,14 +14,15 @@ typedef struct {
     float scale;     // from nats to the units of q.k
     float *tables;   // [heads][pitch] of biases; or psi
     float *slopes;   // [heads][pitch] of their gradients; or the derivative of psi by c
-    float *gradient; // this member's sum, dense; NULL if it is not wanted
+    float *gradient; // this member's sum, dense; NULL if it is not wanted, and for an array
 } Bias;
 
 // A vector of queries. Keys count from the head's first.
 typedef struct {
-    ivec self;
+    ivec self, first, seen;          // its own key; the first that it sees, and how many
     vec inverse, by_c, by_threshold; // FIRE: 1 over u's divisor, and the divisor's derivatives
-    int64_t head, end;               // no query sees a key from `end` on
+    int64_t head, row, count;
+    int64_t begin, end; // the keys that have a bias
     bool neighbours;
 } BiasLanes;
 
@@ -63,11 +65,15 @@ static void fold_tables(const Bias *b) {
 // For the `count` queries from `row`; spare lanes repeat the last.
 static BiasLanes bias_lanes(const Bias *b, int64_t head, int64_t row, int64_t count, int64_t first_key) {
     const Attention *a = b->attention;
-    BiasLanes q = {.head = head, .neighbours = true};
+    BiasLanes q = {
+        .head = head, .row = row, .count = min64(count, LANES), .begin = b->keys, .neighbours = true};
     for (int i = 0; i < LANES; i++) {
         int64_t step = min64(i, count - 1), self = index_at(a->mask.self, row + step) - first_key;
         q.self[i] = (int32_t)self;
-        q.end = max64(q.end, self + 1);
+        q.first[i] = (int32_t)self - a->mask.before[row + step];
+        q.seen[i] = a->mask.before[row + step] + 1 + a->mask.after[row + step];
+        q.begin = min64(q.begin, q.first[i]);
+        q.end = max64(q.end, a->bias_kind == BIAS_ARRAY ? q.first[i] + q.seen[i] : self + 1);
         q.neighbours &= self == q.self[0] + step;
         if (a->bias_kind != BIAS_FIRE) continue;
         const Fire f = fire_of(a->data.bias.data, head);
@@ -168,10 +174,73 @@ static void add_fire_gradient(const Bias *b, const BiasLanes *q, Matrix ds, int6
     }
 }
 
+// A query's part of an array, or of its gradient.
+INLINE Row array_row(Matrix array, const Attention *a, int64_t row, int64_t head) {
+    return row_at(array, row, head * (array.cols / a->heads));
+}
+
+// Entries `at` to `at` + LANES - 1 of the `seen` in a row, with zeros for those that it lacks.
+INLINE vec load_seen(Row row, int64_t at, int64_t seen) {
+    if (at >= 0) return at < seen ? load(row, at, seen - at) : splat(0);
+    float shifted[2 * LANES] = {0};
+    vec_at(shifted + LANES) = load(row, 0, seen);
+    return vec_at(shifted + max64(LANES + at, 0));
+}
+
+INLINE void store_seen(Row row, int64_t at, int64_t seen, int64_t count, vec x) {
+    const int64_t skipped = max64(-at, 0), left = min64(count, seen - at) - skipped;
+    if (left <= 0) return;
+    if (skipped) {
+        float shifted[2 * LANES] = {0};
+        vec_at(shifted) = x;
+        x = vec_at(shifted + skipped);
+    }
+    store(row, at + skipped, left, x);
+}
+
+static void add_array(Matrix scores, const Bias *b, const BiasLanes *q, int64_t key) {
+    const Matrix array = b->attention->data.bias;
+    const Row first = array_row(array, b->attention, q->row, q->head);
+    const int64_t pitch = array.stride * type_size(array.type), end = min64(scores.rows, q->end - key);
+    for (int64_t k = max64(q->begin - key, 0); k < end; k += LANES) {
+        vec block[LANES];
+        for (int i = 0; i < LANES; i++)
+            block[i] = i < q->count ? load_seen((Row){first.data + i * pitch, first.type, false},
+                                                key + k - q->first[i], q->seen[i])
+                                    : splat(0);
+        transpose(block);
+        for (int i = 0; i < min64(LANES, end - k); i++)
+            vec_at((float *)scores.data + (k + i) * scores.stride) += b->scale * block[i];
+    }
+}
+
+// Each entry belongs to one score, so no two members meet.
+static void store_array_gradient(Matrix gradient, const Bias *b, const BiasLanes *q, Matrix ds, int64_t key) {
+    const Row first = array_row(gradient, b->attention, q->row, q->head);
+    const int64_t pitch = gradient.stride * type_size(gradient.type), end = min64(ds.rows, q->end - key),
+                  window = gradient.cols / b->attention->heads;
+    for (int64_t k = max64(q->begin - key, 0); k < end; k += LANES) {
+        vec block[LANES];
+        for (int i = 0; i < LANES; i++) block[i] = k + i < end ? load(row_of(ds, k + i), 0, LANES) : splat(0);
+        transpose(block);
+        for (int i = 0; i < q->count; i++)
+            store_seen((Row){first.data + i * pitch, first.type, first.accumulate}, key + k - q->first[i],
+                       q->seen[i], min64(LANES, end - k), block[i]);
+    }
+    if (key + ds.rows < q->end || key >= q->end) return; // the rest is for the last run of keys
+    for (int i = 0; i < q->count; i++)
+        FOR_LANES (c, count, window - q->seen[i])
+            store((Row){first.data + i * pitch, first.type, first.accumulate}, q->seen[i] + c, count,
+                  splat(0));
+}
+
 // In nats, for one query against the keys that lie `offset`, `offset` - 1, ... rows back.
 static vec bias_along_keys(const Attention *a, int64_t row, int64_t head, int64_t offset) {
     const Matrix bias = a->data.bias;
     vec x = {0}, sum = {0};
+    if (a->bias_kind == BIAS_ARRAY)
+        return load_seen(array_row(bias, a, row, head), a->mask.before[row] - offset,
+                         a->mask.before[row] + 1 + a->mask.after[row]);
     if (a->bias_kind == BIAS_TABLE) {
         const float *table = matrix_at(bias, head, 0);
         for (int i = 0; i < LANES; i++) x[i] = table[clamp64(offset - i, 0, bias.cols - 1)];
@@ -189,6 +258,10 @@ static vec bias_along_keys(const Attention *a, int64_t row, int64_t head, int64_
 static void add_bias(Matrix scores, const Bias *b, const BiasLanes *q, int64_t key) {
     const int64_t count = min64(scores.rows, q->end - key);
     float *first = scores.data;
+    if (b->attention->bias_kind == BIAS_ARRAY) {
+        add_array(scores, b, q, key);
+        return;
+    }
     if (b->attention->bias_kind == BIAS_FIRE) {
         for (int64_t k = 0; k < count; k += FIRE_KEYS)
             add_fire(first + k * scores.stride, scores.stride, b, q, key + k, min64(FIRE_KEYS, count - k));
