@@ -15,6 +15,8 @@ enum { WARP = 32, PACK = 8 }; // threads; the most values that a thread moves at
 #include "kernels/cuda/instructions.cuh"
 #endif
 
+#include "kernels/cuda/words.cuh"
+
 typedef float real;
 typedef uint32_t integer;
 #define FORMULA DEVICE
@@ -27,7 +29,8 @@ DEVICE float real_copysign(float x, float sign) { return copysignf(x, sign); }
 DEVICE float low_half(uint32_t pair) { return __uint_as_float(pair << 16); }
 DEVICE float high_half(uint32_t pair) { return __uint_as_float(pair & 0xffff0000u); }
 
-// N neighbouring values of a row. N is 1, or else the matrix must pass `moves_in_packs`.
+// N neighbouring values of a row. To be loaded or stored, N is 1; or 4 or 8, of a matrix in global memory
+// that passes `moves_in_packs`.
 template <int N> struct alignas(N % 4 ? 4 : 16) Pack { float at[N]; };
 
 template <int N> DEVICE Pack<N> operator+(Pack<N> a, const Pack<N> &b) {
@@ -70,19 +73,17 @@ DEVICE Matrix as_type(Type type, Matrix m) {
 
 DEVICE Matrix as_floats(Matrix m) { return as_type(F32, m); }
 
-template <int WORDS> struct alignas(WORDS < 4 ? 4 * WORDS : 16) Words { uint32_t at[WORDS]; };
-
 // A load that may be in flight: a thread waits only when it asks for the values. So a kernel fetches all that
 // it can before it uses any.
 template <int N> struct Fetched {
-    Words<N> words;
+    uint32_t words[N];
     Type type;
 
     METHOD Pack<N> values() const {
         Pack<N> pack;
         UNROLLED (i, N) {
-            const float half = i % 2 ? high_half(words.at[i / 2]) : low_half(words.at[i / 2]);
-            pack.at[i] = type == F32 ? __uint_as_float(words.at[i]) : half;
+            const float half = i % 2 ? high_half(words[i / 2]) : low_half(words[i / 2]);
+            pack.at[i] = type == F32 ? __uint_as_float(words[i]) : half;
         }
         return pack;
     }
@@ -91,15 +92,13 @@ template <int N> struct Fetched {
 // Zeros, unless `present`.
 template <int N> DEVICE Fetched<N> fetch(const Matrix &m, int64_t row, int64_t col, bool present = true) {
     Fetched<N> fetched = {{}, m.type};
-    const int64_t at = row * m.stride + col;
-    if (!present) return fetched;
-    if (m.type == F32) {
-        fetched.words = *(const Words<N> *)((const float *)m.data + at);
-    } else if constexpr (N == 1) {
-        fetched.words.at[0] = ((const uint16_t *)m.data)[at];
+    const void *from = matrix_at(m, row, col);
+    if constexpr (N == 1) {
+        if (present) fetched.words[0] = m.type == F32 ? *(const uint32_t *)from : *(const uint16_t *)from;
     } else {
-        const Words<N / 2> halves = *(const Words<N / 2> *)((const uint16_t *)m.data + at);
-        UNROLLED (i, N / 2) fetched.words.at[i] = halves.at[i];
+        load_words(fetched.words, from, N == PACK || m.type == F32, present);
+        if constexpr (N == PACK)
+            load_words(fetched.words + 4, (const char *)from + 16, true, present && m.type == F32);
     }
     return fetched;
 }
@@ -115,16 +114,18 @@ template <int N> DEVICE Pack<N> load(const Matrix &m, int64_t row, int64_t col, 
 
 template <int N> DEVICE void overwrite(const Matrix &m, int64_t row, int64_t col, const Pack<N> &pack) {
     const int64_t at = row * m.stride + col;
-    if (m.type == F32) {
-        Words<N> words;
-        UNROLLED (i, N) words.at[i] = __float_as_uint(pack.at[i]);
-        *(Words<N> *)((float *)m.data + at) = words;
-    } else if constexpr (N == 1) {
-        ((uint16_t *)m.data)[at] = (uint16_t)to_bf16_pair(pack.at[0], 0);
+    [[maybe_unused]] uint32_t words[N];
+    if constexpr (N == 1) {
+        if (m.type == F32)
+            ((float *)m.data)[at] = pack.at[0];
+        else
+            ((uint16_t *)m.data)[at] = (uint16_t)to_bf16_pair(pack.at[0], 0);
+    } else if (m.type == F32) {
+        UNROLLED (i, N) words[i] = __float_as_uint(pack.at[i]);
+        UNROLLED (i, N / 4) store_words((float *)m.data + at + 4 * i, words + 4 * i, true);
     } else {
-        Words<N / 2> words;
-        UNROLLED (i, N / 2) words.at[i] = to_bf16_pair(pack.at[2 * i], pack.at[2 * i + 1]);
-        *(Words<N / 2> *)((uint16_t *)m.data + at) = words;
+        UNROLLED (i, N / 2) words[i] = to_bf16_pair(pack.at[2 * i], pack.at[2 * i + 1]);
+        store_words((uint16_t *)m.data + at, words, N == PACK);
     }
 }
 

@@ -104,7 +104,7 @@ template <int N> DEVICE void dot_tile(const Mixing &m, int64_t row, Quotient til
     }
 }
 
-template <int N> __global__ void __launch_bounds__(BLOCK) mix_heads(const Mixing m) {
+template <int N> __global__ void __launch_bounds__(BLOCK, 2) mix_heads(const Mixing m) {
     const auto [row, thread] = divide(thread_in_grid(), m.threads);
     const bool inside = row < m.in.rows;
     if (m.dmix.data) {

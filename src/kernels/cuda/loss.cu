@@ -38,8 +38,12 @@ template <int N> struct Logits {
     template <typename Visit> METHOD void each(Visit visit) const {
         const int packs = (end / N - lane + threads - 1) >> (31 - __clz(threads));
 #pragma unroll 1
-        for (int k = 0; k < min(kept, packs); k++)
-            visit(column(k), load<N>({copy(k), 1, N, N, m.type, false}, 0, 0));
+        for (int k = 0; k < min(kept, packs); k++) {
+            Fetched<N> x = {{}, m.type};
+            const Words<4> words = *(const Words<4> *)copy(k);
+            UNROLLED (i, N < 4 ? N : 4) x.words[i] = words.at[i];
+            visit(column(k), x.values());
+        }
 #pragma unroll 2
         for (int k = kept; k < packs; k++) visit(column(k), load<N>(m, row, column(k)));
 #pragma unroll 1

@@ -116,15 +116,16 @@ template <int N> __global__ void __launch_bounds__(MOST_BACKWARD) norm_backward(
         });
     }
     if (N == 1) return;
-    const Matrix of_slot = matrix_of((float *)(shared_memory() + ACROSS_BYTES), slots, sets * cols);
+    Pack<N> *of_slot = (Pack<N> *)(shared_memory() + ACROSS_BYTES); // [slots, packs]
+    const int packs = sets * cols / N;
     UNROLLED (set, 2)
         if (set < sets)
-            all.each([&](int k, int col) { overwrite(of_slot, slot, set * cols + col, sums[set][k]); });
+            all.each([&](int k, int col) { of_slot[slot * packs + (set * cols + col) / N] = sums[set][k]; });
     __syncthreads();
-    for (int col = (int)threadIdx.x; col < sets * cols; col += (int)blockDim.x) {
-        Pack<1> sum = {};
-        for (int other = 0; other < slots; other++) sum = sum + load<1>(of_slot, other, col);
-        overwrite(partial, blockIdx.x, col, sum);
+    for (int pack = (int)threadIdx.x; pack < packs; pack += (int)blockDim.x) {
+        Pack<N> sum = {};
+        for (int other = 0; other < slots; other++) sum = sum + of_slot[other * packs + pack];
+        overwrite(partial, blockIdx.x, pack * N, sum);
     }
 }
 

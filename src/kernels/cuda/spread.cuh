@@ -57,7 +57,7 @@ template <typename Job> struct Spread {
 };
 
 template <int N, typename Job>
-static __global__ void __launch_bounds__(BLOCK) each_pack(const Spread<Job> s) {
+static __global__ void __launch_bounds__(BLOCK, 4) each_pack(const Spread<Job> s) {
     const Quotient at = divide(thread_in_grid(), s.packs);
     if (at.whole < s.rows) s.job.template run<N>(at.whole, at.rest * N);
 }

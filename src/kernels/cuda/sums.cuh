@@ -43,9 +43,9 @@ DEVICE SumOf<N, Terms> sum_terms(const Terms &terms, int64_t col, int first, int
                                  RowOf row_of) {
     SumOf<N, Terms> sum = {};
     for (Count i = first; i < end; i += step * Terms::DEPTH) {
-        decltype(terms.template fetch<N>(0, 0)) fetched[Terms::DEPTH] = {};
-        UNROLLED (k, Terms::DEPTH)
-            if (i + k * step < end) fetched[k] = terms.template fetch<N>(row_of(i + k * step), col);
+        decltype(terms.template fetch<N>(0, 0)) fetched[Terms::DEPTH];
+        UNROLLED (k, Terms::DEPTH) // past the end it repeats a row, since a branch would wait for the loads
+            fetched[k] = terms.template fetch<N>(row_of(i + k * step < end ? i + k * step : i), col);
         UNROLLED (k, Terms::DEPTH)
             if (i + k * step < end) sum = sum + terms.template term<N>(row_of(i + k * step), col, fetched[k]);
     }
@@ -145,8 +145,9 @@ static __global__ void __launch_bounds__(SUM_THREADS, 1) sum_each_target(const T
         const int64_t col = tile + ((int)threadIdx.x - slot * s.lanes) * N;
         const bool inside = col < s.cols && slot < slots, writes = inside && slot == 0;
         for (int first = 0, turn = s.in_turn ? 1 : count; first < count; first += turn) {
-            const auto earlier = writes ? s.terms.template earlier<N>(target, col) : SumOf<N, Terms>{};
+
             auto sum = sum_terms<N>(s.terms, col, first + slot, slots, inside ? first + turn : 0, row_of);
+            const auto earlier = writes ? s.terms.template earlier<N>(target, col) : SumOf<N, Terms>{};
             sum = sum_over_slots(sum, s.lanes, slots);
             if (writes) s.terms.template put<N>(target, col, earlier + sum);
         }
