@@ -1,5 +1,5 @@
 // Every encoding, in every number of axes it has, inside whole models; then golden values and propositions.
-#include "eval/symmetry.h"
+#include "eval/grid_symmetry.h"
 #include "llm/sources.h"
 #include "models.h"
 

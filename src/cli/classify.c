@@ -1,6 +1,6 @@
 // phasor classify
 #include "base/files.h"
-#include "cli/settings.h"
+#include "cli/inputs.h"
 #include "cli/terminal.h"
 
 #include <ctype.h>
@@ -59,7 +59,7 @@ bool command_classify(Command *command, Error *error) {
                 PUSH(arena, paths, *path);
     }
     if (!paths.count) return FAIL_USAGE(error, "name at least one image: phasor classify MODEL IMAGE...");
-    Vit *vit = vit_load(arena, command->backend, s->model, &s->position.scaling, error);
+    Vit *vit = load_classifier(command, error);
     if (!vit) return false;
     Split files = {paths.count, NEW(arena, int32_t, paths.count), .paths = paths.items};
     Source *source = images_source(arena, &(Images){vit, NEW(arena, Dataset, 1), .split = files});

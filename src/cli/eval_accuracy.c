@@ -9,7 +9,7 @@
 bool command_accuracy(Command *command, Error *error) {
     const Settings *s = command->settings;
     Arena *arena = command->arena;
-    Vit *vit = vit_load(arena, command->backend, s->model, &s->position.scaling, error);
+    Vit *vit = load_classifier(command, error);
     if (!vit) return false;
     LIST(ImageShape) sizes = {0};
     char *rest = arena_format(arena, "%s", s->sizes ? s->sizes : image_size_text(arena, vit->config.image));
@@ -20,25 +20,12 @@ bool command_accuracy(Command *command, Error *error) {
             return false;
         PUSH(arena, sizes, size);
     }
-    Images images = {vit, .dataset = open_images(command, s->data, error)};
-    if (!images.dataset ||
-        !split_for_testing(&images.split, arena, images.dataset, vit->config.classes, error))
-        return false;
-    // The order is the one in which training holds images out.
-    int64_t count = images.split.count, first = (int64_t)ceil(s->from * (double)count),
-            end = (int64_t)(s->to * (double)count);
-    if (images.dataset->test.count) {
-        first = 0;
-        end = count;
-    }
-    if (s->examples) end = min64(end, first + s->examples);
-    if (end <= first)
-        return FAIL(error, "none of the %" PRId64 " images lies from --from to --to; widen them", count);
-    if (end - first < count) images.split = split_part(arena, &images.split, first, end - first);
+    Images images = {vit, .augmentation.rotate = s->test_rotate};
+    if (!open_test_images(&images, command, s->examples, error)) return false;
 
-    printf("%" PRId64 " images%s; trained at %s\n\n%12s%10s%10s\n", images.split.count,
-           images.dataset->test.count ? " of the test split" : "", image_size_text(arena, vit->config.image),
-           "size", "accuracy", "loss");
+    printf("%" PRId64 " images%s%s; trained at %s\n\n%12s%10s%10s\n", images.split.count,
+           images.dataset->test.count ? " of the test split" : "", s->test_rotate ? ", turned at random" : "",
+           image_size_text(arena, vit->config.image), "size", "accuracy", "loss");
     json_t *results = json_keep(arena, json_array());
     for (int64_t i = 0; i < sizes.count; i++) {
         SCOPED_ARENA(scratch);

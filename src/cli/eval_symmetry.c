@@ -1,13 +1,15 @@
 // phasor eval symmetry
+#include "base/machine.h"
 #include "cli/inputs.h"
 #include "cli/terminal.h"
-#include "eval/symmetry.h"
+#include "eval/grid_symmetry.h"
 #include "nn/folder.h"
+#include "vision/transitions.h"
 
 #include <inttypes.h>
 #include <math.h>
 
-enum { SEQUENCES = 4, IMAGES = 16 };
+enum { SEQUENCES = 4, GROUP_SAMPLES = 16 };
 
 static bool measure_text(Defects *defects, const Command *command, Error *error) {
     const Settings *s = command->settings;
@@ -26,49 +28,155 @@ static bool measure_text(Defects *defects, const Command *command, Error *error)
     return text_symmetry(defects, llm, tokens, SEQUENCES, error);
 }
 
-static bool measure_images(Defects *defects, const Command *command, Error *error) {
-    const Settings *s = command->settings;
-    Vit *vit = vit_load(command->arena, command->backend, s->model, &s->position.scaling, error);
-    const Dataset *data = vit && s->data.count ? open_images(command, s->data, error) : NULL;
-    if (!vit || (s->data.count && !data)) return false;
-
-    int64_t size = image_value_count(vit->image);
-    float *values = NEW(command->arena, float, IMAGES *size);
-    Random random = random_named(0, "noise");
-    for (int64_t i = 0; !data && i < IMAGES * size; i++) values[i] = (float)random_uniform(&random);
-    for (int64_t i = 0; data && i < IMAGES; i++) {
-        const Split *split = data->test.count ? &data->test : &data->train;
-        if (!dataset_read(data, split, i * split->count / IMAGES,
-                          &(Image){vit->image, values + i * size, vit->config.fit}, error))
-            return false;
-    }
-    if (vit->config.pooling == POOL_CLASS_TOKEN)
-        note("The class token stays put as the patches move, so only --pooling mean can be shift-invariant");
-    return image_symmetry(defects, vit, values, IMAGES, error);
-}
-
-bool command_symmetry(Command *command, Error *error) {
-    const json_t *config = folder_config(command->arena, command->settings->model, error);
-    Defects d;
-    if (!config || !(json_member(config, "image_size") ? measure_images : measure_text)(&d, command, error))
-        return false;
-    bool grid = !isnan(d.rotation);
+static void print_defects(json_t *result, Defects d, bool fields) {
     const struct {
         const char *key, *label;
         double value;
     } rows[] = {
         {"shift_defect", "shifting the positions", d.shift},
-        {"shift_defect_x", "  along x", grid ? d.shift_along[0] : NAN},
+        {"shift_defect_x", "  along x", isnan(d.rotation) ? NAN : d.shift_along[0]},
         {"shift_defect_y", "  along y", d.shift_along[1]},
         {"shift_defect_z", "  along z", d.shift_along[2]},
-        {"rotation_defect", "turning the image", d.rotation},
+        {"rotation_defect", "the grid's rotations", d.rotation},
+        {"mirror_defect", "the grid's mirrors", d.mirror},
         {"place_rotation_defect", "turning the patches' places", d.place_rotation},
     };
-    puts("The largest change in a logit, over the largest logit. In fp32, under 1e-4 is rounding.\n");
-    json_t *result = json_keep(command->arena, json_object());
+    printf("%s. In fp32, under 1e-4 is rounding.\n\n",
+           fields ? "The rms change in the next frame, once moved back, over its rms"
+                  : "The largest change in a logit, over the largest logit");
     for (int64_t i = 0; i < COUNT(rows); i++) {
         if (!isnan(rows[i].value)) printf("%-30s%.1e\n", rows[i].label, rows[i].value);
         json_object_set_new(result, rows[i].key, json_real_or_null(rows[i].value));
+    }
+}
+
+// By default, as many as take a few seconds over all the angles.
+static int64_t sample_count(const Settings *s, const Vit *vit) {
+    double work = (double)vit->model.weights.count * (double)vit_capacity(vit).length;
+    if (s->examples || !s->data.count) return s->examples ? s->examples : GROUP_SAMPLES;
+    return predicts_fields(&vit->config) ? clamp64((int64_t)(1e9 / work), 4, 64)
+                                         : clamp64((int64_t)(4e9 / work), GROUP_SAMPLES, 500);
+}
+
+// Beside these, scoring holds up to three more copies.
+static float *allocate_samples(const Command *command, const Vit *vit, int64_t count, Error *error) {
+    int64_t values = image_value_count(vit->image);
+    if (!memory_check(5 * sizeof(float) * (double)count * (double)values, "turning so many examples",
+                      "give fewer --examples", error))
+        return NULL;
+    return NEW(command->arena, float, count *values);
+}
+
+static bool make_noise(Samples *samples, const Command *command, const Vit *vit, Error *error) {
+    int64_t count = sample_count(command->settings, vit);
+    float *values = allocate_samples(command, vit, count, error);
+    for (int64_t i = 0; values && i < count; i++)
+        smooth_noise(values + i * image_value_count(vit->image), vit, random_at(random_named(0, "noise"), i));
+    *samples = (Samples){count, .values = values};
+    return values;
+}
+
+static bool read_images(Samples *samples, const Command *command, const Vit *vit, Error *error) {
+    Images images = {.vit = vit};
+    if (!open_test_images(&images, command, sample_count(command->settings, vit), error)) return false;
+    float *values = allocate_samples(command, vit, images.split.count, error);
+    for (int64_t i = 0; values && i < images.split.count; i++)
+        if (!dataset_read(images.dataset, &images.split, i,
+                          &(Image){vit->image, values + i * image_value_count(vit->image), vit->config.fit},
+                          error))
+            return false;
+    *samples = (Samples){images.split.count, values, .labels = images.split.labels};
+    return values;
+}
+
+static bool read_fields(Samples *samples, const Command *command, Vit *vit, Error *error) {
+    const Settings *s = command->settings;
+    Trajectories data;
+    if (!open_fields(&data, command, s->data, &vit->config.channels, error) ||
+        !vit_fit_fields(vit, &data, error))
+        return false;
+    TrajectoryList list = trajectories_for_testing(&data);
+    if (!data.test.count && !data.validation.count) {
+        int64_t first = (int64_t)(s->from * (double)list.count);
+        list = (TrajectoryList){list.items + first, .count = (int64_t)(s->to * (double)list.count) - first};
+    }
+    if (list.count <= 0) return FAIL(error, "no trajectory lies from --from to --to; widen them");
+    Transitions all = transitions_of(command->arena, &data, list);
+    int64_t count = min64(sample_count(s, vit), all.count), size = image_value_count(vit->image);
+    float *now = allocate_samples(command, vit, count, error),
+          *next = now ? NEW(command->arena, float, count *size) : NULL;
+    for (int64_t i = 0; now && i < count; i++)
+        transition_read(now + i * size, next + i * size, &all,
+                        random_permuted(random_named(0, "split"), i, all.count));
+    *samples = (Samples){count, now, .next = next};
+    return now;
+}
+
+static bool measure_angles(json_t *result, const Command *command, Vit *vit, const Samples *samples,
+                           Error *error) {
+    const double step = command->settings->degrees;
+    const int64_t count = (int64_t)ceil(360 / step - 1e-9);
+    Turn *turns = NEW(command->arena, Turn, count);
+    TurnScore *scores = NEW(command->arena, TurnScore, count);
+    for (int64_t i = 0; i < count; i++) turns[i] = turn_by_degrees((double)i * step);
+    if (!score_turns(scores, vit, samples, (Turns){turns, count, .central = true}, error)) return false;
+    bool fields = predicts_fields(&vit->config), task = samples->labels || samples->next;
+    printf("\nTurning %" PRId64 " %s%s%s:\n\n%8s%10s", samples->count,
+           !task    ? "smooth random inputs"
+           : fields ? "frames"
+                    : "images",
+           vit->image.depth > 1 ? " about z" : "", fields ? ", compared away from the corners" : "",
+           "degrees", "defect");
+    printf(task ? "%12s\n" : "\n", fields ? "MSE" : "accuracy");
+    json_t *angles = json_array();
+    for (int64_t i = 0; i < count; i++) {
+        const TurnScore s = scores[i];
+        json_t *angle =
+            json_pack("{sf so}", "degrees", (double)i * step, "defect", json_real_or_null(s.defect));
+        printf("%8g%10.1e", (double)i * step, s.defect);
+        if (task) printf(fields ? "%12.3e" : "%11.2f%%", fields ? s.mse : 100 * s.accuracy);
+        putchar('\n');
+        if (task)
+            json_object_set_new(angle, fields ? "mse" : "accuracy",
+                                json_real_or_null(fields ? s.mse : s.accuracy));
+        if (fields) json_object_set_new(angle, "r2", json_real_or_null(s.r2));
+        json_array_append_new(angles, angle);
+    }
+    json_object_update_new(result,
+                           json_pack("{sI so}", "examples", (json_int_t)samples->count, "angles", angles));
+    return true;
+}
+
+static bool measure_grid(json_t *result, const Command *command, Error *error) {
+    const Settings *s = command->settings;
+    Vit *vit = vit_load(command->arena, command->backend, s->model, &s->position.scaling, error);
+    if (!vit) return false;
+    bool fields = predicts_fields(&vit->config);
+    Samples samples;
+    Defects defects;
+    if (!(!s->data.count ? make_noise(&samples, command, vit, error)
+          : fields       ? read_fields(&samples, command, vit, error)
+                         : read_images(&samples, command, vit, error)) ||
+        !image_symmetry(&defects, vit, samples.values, min64(samples.count, GROUP_SAMPLES), error))
+        return false;
+    if (vit->config.pooling == POOL_CLASS_TOKEN)
+        note("The class token stays put as the patches move, so only --pooling mean can be shift-invariant");
+    print_defects(result, defects, fields);
+    return measure_angles(result, command, vit, &samples, error);
+}
+
+bool command_symmetry(Command *command, Error *error) {
+    const json_t *config = folder_config(command->arena, command->settings->model, error);
+    json_t *result = json_keep(command->arena, json_object());
+    Defects defects;
+    if (!config) return false;
+    if (json_member(config, "image_size")) {
+        if (!measure_grid(result, command, error)) return false;
+    } else {
+        if (!refuse_options(command, "degrees examples channels", "to a language model", error) ||
+            !measure_text(&defects, command, error))
+            return false;
+        print_defects(result, defects, false);
     }
     if (command->settings->json) print_json(json_incref(result));
     return true;

@@ -1,4 +1,6 @@
 // Training on images: the data set and its split, the working size, and the vision transformer.
+#include "base/files.h"
+#include "base/machine.h"
 #include "cli/job.h"
 #include "cli/terminal.h"
 
@@ -52,6 +54,36 @@ static bool choose_size(VitConfig *c, ImageShape stored, const Settings *s, Erro
     return patches_check(c->image, c->patch, error);
 }
 
+// A loaded model is trained on at its own size, unless another is given.
+static bool change_size(VitConfig *c, const Settings *s, Error *error) {
+    return !s->image_size || image_size_parse(&c->image, s->image_size, c->image, error);
+}
+
+// Refuses a size before any image is read at it.
+static bool check_size(ImageJob *t, Error *error) {
+    SCOPED_ARENA(scratch);
+    const Command *command = t->job.command;
+    VitConfig *c = &t->config;
+    int64_t batch =
+        command->settings->recipe.batch_size ? command->settings->recipe.batch_size : t->job.batch_size;
+    if (!memory_check(sizeof(float) * (double)batch * (double)image_value_count(c->image),
+                      "a batch of images of this size", "choose a smaller --image-size or --batch-size",
+                      error))
+        return false;
+    if (c->kind == VIT_PLAIN) return patches_check(c->image, c->patch, error);
+    const Vit *vit = create_vit(&scratch, *c, &t->job, error);
+    if (vit) c->patch = vit->config.patch;
+    return vit;
+}
+
+static bool has_arrays(Arena *arena, const char *path) {
+    Strings files = {0};
+    folder_walk(&files, arena, path, &(Error){0});
+    for (int64_t i = 0; i < files.count; i++)
+        if (path_has_ending(files.items[i], ".npy")) return true;
+    return false;
+}
+
 static bool same_classes(Strings a, Strings b) {
     for (int64_t i = 0; a.count == b.count && i < a.count; i++)
         if (strcmp(a.items[i], b.items[i]) != 0) return false;
@@ -63,12 +95,17 @@ static bool open_data(ImageJob *t, Error *error) {
     Settings *s = command->settings;
     VitConfig *c = &t->config;
     Dataset *data = open_images(command, s->data, error);
-    if (!data || (!t->job.weights_from && !choose_size(c, data->shape, s, error))) return false;
-    Image like = {c->image, .fit = c->fit};
-    if (!dataset_cache(command->arena, data, &like, error)) return false;
+    if (!data && !error->usage && !t->job.weights_from && has_arrays(command->arena, s->data.items[0]))
+        return FAIL(error,
+                    "%s. If these are fields to predict, declare their types, as in --channels vector,scalar",
+                    arena_format(command->arena, "%s", error->message));
+    if (!data || !(t->job.weights_from ? change_size(c, s, error) : choose_size(c, data->shape, s, error)))
+        return false;
     t->job.data_hash = dataset_hash(data);
     c->new_classes = t->job.weights_from && !same_classes(c->classes, data->class_names);
     c->classes = data->class_names;
+    Image like = {c->image, .fit = c->fit};
+    if (!check_size(t, error) || !dataset_cache(command->arena, data, &like, error)) return false;
 
     // The saved options say 0 for a share that a test split made needless.
     if ((s->val_data.count || data->test.count) && !given(command, "val-fraction")) s->val_fraction = 0;
@@ -87,17 +124,19 @@ static bool open_data(ImageJob *t, Error *error) {
         if (!other || !dataset_cache(command->arena, other, &like, error) ||
             !split_for_testing(&t->validation.split, command->arena, other, c->classes, error))
             return false;
+        t->job.data_hash = hash_bytes(t->job.data_hash, &other->hash, sizeof other->hash);
     }
+    t->validation.augmentation.rotate = s->test_rotate;
     if (kept < count) data->train = split_part(command->arena, &data->train, 0, kept);
     t->train = (Images){.dataset = data,
                         .split = data->train,
                         .shuffled = true,
                         .augmentation = s->augmentation,
                         .seed = s->recipe.seed};
-    note("Data: %" PRId64 " images to train on and %" PRId64 " to %s, in %" PRId64 " classes, at %s%s", kept,
-         t->validation.split.count, held_out || s->val_data.count ? "validate" : "test", c->classes.count,
-         image_size_text(command->arena, c->image),
-         c->patch ? arena_format(command->arena, " in patches of %" PRId64, c->patch) : "");
+    note("Data: %" PRId64 " images to train on and %" PRId64 " to %s, in %" PRId64
+         " classes, at %s in patches of %" PRId64,
+         kept, t->validation.split.count, held_out || s->val_data.count ? "validate" : "test",
+         c->classes.count, image_size_text(command->arena, c->image), c->patch);
     return t->job.weights_from || dataset_statistics(c->mean, c->deviation, data, &like, error);
 }
 
@@ -140,6 +179,10 @@ Job *image_job(Job base, bool synthetic, Error *error) {
     t->job.describe = describe_vit;
     if (!open_vit_config(&t->config, &base, error)) return NULL;
     if (synthetic) return open_noise(t, error) ? &t->job : NULL;
-    if (!refuse_options(command, "vocab-size periodic", "to images", error)) return NULL;
+    if (!refuse_options(command, "vocab-size", "to images or fields", error)) return NULL;
+    if (predicts_fields(&t->config) || s->channels ||
+        (s->data.count && trajectories_declared(s->data.items[0])))
+        return field_job(t->job, &t->config, error);
+    if (!refuse_options(command, "periodic", "to images", error)) return NULL;
     return open_data(t, error) ? &t->job : NULL;
 }

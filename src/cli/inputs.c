@@ -5,6 +5,7 @@
 #include "tokenizer/text.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -49,6 +50,15 @@ Corpus *open_model_corpus(const Command *command, const Llm *llm, Error *error) 
     return corpus_open(command->arena, &source, error);
 }
 
+Vit *load_classifier(const Command *command, Error *error) {
+    const Settings *s = command->settings;
+    Vit *vit = vit_load(command->arena, command->backend, s->model, &s->position.scaling, error);
+    if (!vit || !predicts_fields(&vit->config)) return vit;
+    error_set(error, false, "%s predicts fields, not classes; measure it with `phasor eval rollout`",
+              s->model);
+    return NULL;
+}
+
 Dataset *open_images(const Command *command, Strings paths, Error *error) {
     const Settings *s = command->settings;
     if (paths.count != 1) {
@@ -63,4 +73,30 @@ Dataset *open_images(const Command *command, Strings paths, Error *error) {
     if (data && data->skipped)
         note("Skipped %" PRId64 " files in %s that do not decode", data->skipped, paths.items[0]);
     return data;
+}
+
+bool open_test_images(Images *images, const Command *command, int64_t most, Error *error) {
+    const Settings *s = command->settings;
+    const Dataset *data = images->dataset = open_images(command, s->data, error);
+    if (!data || !split_for_testing(&images->split, command->arena, data, images->vit->config.classes, error))
+        return false;
+    // The order is the one in which training holds images out.
+    int64_t count = images->split.count,
+            first = data->test.count ? 0 : (int64_t)ceil(s->from * (double)count),
+            end = data->test.count ? count : (int64_t)(s->to * (double)count);
+    if (most) end = min64(end, first + most);
+    if (end <= first)
+        return FAIL(error, "none of the %" PRId64 " images lies from --from to --to; widen them", count);
+    if (end - first < count) images->split = split_part(command->arena, &images->split, first, end - first);
+    return true;
+}
+
+bool open_fields(Trajectories *data, const Command *command, Strings paths, const Channels *known,
+                 Error *error) {
+    const Settings *s = command->settings;
+    if (!paths.count) return FAIL_USAGE(error, "give --data a folder or .npy files of trajectories");
+    TrajectoryOptions options = {s->channels, s->npy_layout, .min_frames = 2};
+    if (!options.channels && known->count && !trajectories_declared(paths.items[0]))
+        options.channels = channels_text(command->arena, known);
+    return trajectories_open(data, command->arena, paths, options, error);
 }

@@ -3,6 +3,7 @@
 
 #include "cli/settings.h"
 #include "tokenizer/corpus.h"
+#include "vision/trajectories.h"
 
 const Tokenizer *named_tokenizer(const Command *command, Error *error);
 
@@ -10,4 +11,12 @@ const Tokenizer *named_tokenizer(const Command *command, Error *error);
 const Tokenizer *choose_tokenizer(const Command *command, double held_out, Error *error);
 
 Corpus *open_model_corpus(const Command *command, const Llm *llm, Error *error); // from --data
+Vit *load_classifier(const Command *command, Error *error);                      // MODEL, which must be one
 Dataset *open_images(const Command *command, Strings paths, Error *error);
+
+// For images->vit: the test split of --data, or else its part from --from to --to. `most` may be 0.
+bool open_test_images(Images *images, const Command *command, int64_t most, Error *error);
+
+// Where neither --channels nor the data declares its channels, they are those `known`, which may be none.
+bool open_fields(Trajectories *data, const Command *command, Strings paths, const Channels *known,
+                 Error *error);

@@ -6,6 +6,7 @@
 #include "llm/sources.h"
 #include "nn/folder.h"
 #include "study/inspection.h"
+#include "vision/transitions.h"
 
 #include <math.h>
 #include <string.h>
@@ -78,11 +79,30 @@ static json_t *picture_json(Image image) {
     return rows;
 }
 
+static json_t *inspect_fields(const Command *command, Vit *vit, Error *error) {
+    Arena *arena = command->arena;
+    Trajectories data;
+    if (!open_fields(&data, command, command->settings->data, &vit->config.channels, error) ||
+        !vit_fit_fields(vit, &data, error))
+        return NULL;
+    const Forecasts frames = {vit,
+                              .transitions = transitions_of(arena, &data, trajectories_for_testing(&data))};
+    return inspect(
+        arena, &(Inspection){&vit->model, &vit->positions, forecasts_source(arena, &frames), SAMPLES}, error);
+}
+
 static json_t *inspect_images(const Command *command, Error *error) {
     const Settings *s = command->settings;
     Arena *arena = command->arena;
     Vit *vit = vit_load(arena, command->backend, s->model, &s->position.scaling, error);
-    Images images = {vit, .dataset = vit ? open_images(command, s->data, error) : NULL};
+    if (!vit) return NULL;
+    if (vit->config.kind != VIT_PLAIN) {
+        error_set(error, false, "%s has no positional encoding to inspect; see `phasor eval symmetry`",
+                  s->model);
+        return NULL;
+    }
+    if (predicts_fields(&vit->config)) return inspect_fields(command, vit, error);
+    Images images = {vit, .dataset = open_images(command, s->data, error)};
     if (!images.dataset ||
         !split_for_testing(&images.split, arena, images.dataset, vit->config.classes, error))
         return NULL;

@@ -28,7 +28,8 @@ struct Job {
 
 // With `synthetic`, the data is noise of the sizes in the settings.
 Job *text_job(Job base, bool synthetic, Error *error);
-Job *image_job(Job base, bool synthetic, Error *error);
+Job *image_job(Job base, bool synthetic, Error *error); // or a field job, if the data or the model says so
+Job *field_job(Job base, const VitConfig *config, Error *error);
 
 // vit_options.c: what the jobs for images and for fields share.
 

@@ -19,7 +19,7 @@ typedef struct {
 } Entry;
 
 static const Entry COMMANDS[] = {
-    {"train", TRAIN, command_train, "Train a language model or a vision transformer"},
+    {"train", TRAIN, command_train, "Train a model of text, images or fields"},
     {"compare", COMPARE, command_compare, "Train and test several encodings, and say which is better"},
     {"report", REPORT, command_report, "Compare runs that are already trained"},
     {"generate", GENERATE, command_generate, "Continue a prompt"},
@@ -30,7 +30,7 @@ static const Entry COMMANDS[] = {
     {"eval passkey", PASSKEY, command_passkey, "Measure retrieval by length and depth"},
     {"eval scrolls", SCROLLS, command_scrolls, "Score a model or predictions on SCROLLS"},
     {"eval accuracy", ACCURACY, command_accuracy, "Measure accuracy on images, at any size"},
-    {"eval symmetry", SYMMETRY, command_symmetry, "Measure how shifts and rotations change the logits"},
+    {"eval symmetry", SYMMETRY, command_symmetry, "Measure how shifts and rotations change the output"},
     {"inspect", INSPECT, command_inspect, "Show frequencies, attention by distance and TAPE's state"},
     {"encodings", LIST_ENCODINGS, command_encodings, "List the positional encodings"},
     {"export", EXPORT, command_export, "Write a clean Hugging Face folder"},

@@ -100,7 +100,7 @@ typedef struct {
     const char *scrolls_task, *split, *predictions;
     bool rank_only;
     StoredType stored_type;
-    double from, to;
+    double from, to, degrees;
 
     const char *study, *rates;
     Strings changes, test_data;

@@ -2,18 +2,20 @@
 #pragma once
 
 #include "llm/llm.h"
-#include "vision/images.h"
+
+#include <math.h>
 
 // NAN where a move does not apply.
 typedef struct {
     double shift, shift_along[MAX_AXES]; // all positions move, and the content stays as it is
-    double rotation;                     // the image makes quarter turns; half turns if it is not square
-    double place_rotation;               // the patches trade places likewise, but their pixels do not turn
+    double rotation, mirror;             // the worst of the grid's group that keep its shape
+    double place_rotation; // the patches trade places by turns about z, but their pixels do not turn
 } Defects;
+
+#define NO_DEFECTS ((Defects){NAN, {NAN, NAN, NAN}, NAN, NAN, NAN})
+
+double logit_defect(const float *logits, const float *moved, int64_t count);
 
 // `tokens` holds `sequences` runs of text_symmetry_length tokens.
 int64_t text_symmetry_length(const Llm *llm);
 bool text_symmetry(Defects *defects, Llm *llm, const int32_t *tokens, int64_t sequences, Error *error);
-
-// `values` holds `count` images of the model's size.
-bool image_symmetry(Defects *defects, Vit *vit, const float *values, int64_t count, Error *error);

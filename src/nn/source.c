@@ -9,12 +9,23 @@ bool measure_start(Session *session, Model *model, Arena *arena, const Source *s
     return model_start(session, model, arena, capacity, error);
 }
 
+static double squared_error(const Batch *b, int64_t target, const Source *source) {
+    int64_t values = source->capacity.values;
+    double sum = 0;
+    for (int64_t i = 0, at = target * values; i < values; i++, at++) {
+        double error = ((double)b->logits[at] - b->truth[at]) * source->units[i];
+        sum += error * error;
+    }
+    return sum / (double)values;
+}
+
 static void count(Tally *tally, const Batch *b, const Source *source) {
     tally->examples += b->sequences;
     tally->correct += b->sequences;
     tally->targets += b->targets;
     for (int64_t t = 0, last_wrong = -1; t < b->targets; t++) {
         tally->loss += b->loss[t];
+        if (source->units) tally->squared_error += squared_error(b, t, source);
         if (source->target_bytes) tally->bytes += source->target_bytes[b->target[t]];
         if (b->predicted[t] == b->target[t] || b->sequence[b->target_row[t]] == last_wrong) continue;
         last_wrong = b->sequence[b->target_row[t]];

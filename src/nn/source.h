@@ -12,12 +12,19 @@ struct Source {
     // example.
     bool (*fill)(const Source *, Batch *batch, const int64_t *numbers, int64_t count, Error *error);
     const int32_t *target_bytes; // by class, if targets are text
+    const float *units;          // [values], if targets are numbers: what 1 stands for in the data
 };
+
+// The example with this number, where each pass over `count` of them takes its own order.
+static inline int64_t shuffled_example(uint64_t seed, int64_t number, int64_t count) {
+    return random_permuted(random_at(random_named(seed, "order"), number / count), number % count, count);
+}
 
 typedef struct {
     int64_t examples, correct; // an example is correct if all its targets are
     int64_t targets, bytes;
-    double loss; // summed, in nats
+    double loss;          // summed, in nats
+    double squared_error; // in the data's units: the sum of each target's mean
 } Tally;
 
 typedef struct {

@@ -1,4 +1,4 @@
-// Crops, flips, colour jitter, MixUp and CutMix, for pictures and volumes.
+// Turns, crops, flips, colour jitter, MixUp and CutMix, for pictures and volumes.
 #include "vision/augment.h"
 
 #include <math.h>
@@ -107,16 +107,22 @@ static bool read_augmented(Image *out, const Augmenter *augmenter, int64_t index
     const Augmentation *options = &augmenter->augmentation;
     bool resize = options->crop_area > 0 && options->crop_area < 1;
     bool flip = random_uniform(random) < options->flip, move = flip || options->crop > 0;
-    // Resizing and moving each copy to the other buffer. Start in the one that ends in `out`.
-    Image spare = {out->shape, augmenter->scratch, out->fit};
-    Image *read = resize == move ? out : &spare, *resized = move ? &spare : out;
-    if (!dataset_read(augmenter->dataset, augmenter->split, index, read, error)) return false;
+    // Turning, resizing and moving each copy to the other buffer. Start in the one that ends in `out`.
+    Image spare = {out->shape, augmenter->scratch, out->fit}, *buffers[] = {out, &spare};
+    int at = ((options->rotate != TURNING_NONE) + resize + move) % 2;
+    if (!dataset_read(augmenter->dataset, augmenter->split, index, buffers[at], error)) return false;
+    if (options->rotate) {
+        Turn turn = turn_at_random(options->rotate, image_axes(out->shape), random);
+        turn_values(buffers[!at]->values, buffers[at]->values, (Canvas){.shape = out->shape}, turn);
+        at = !at;
+    }
     if (resize) {
-        Pixels pixels = pixels_packed(out->shape, SAMPLE_FLOAT32, read->values);
-        image_resize(resized, &pixels, random_box(random, out->shape, options->crop_area));
+        Pixels pixels = pixels_packed(out->shape, SAMPLE_FLOAT32, buffers[at]->values);
+        at = !at;
+        image_resize(buffers[at], &pixels, random_box(random, out->shape, options->crop_area));
     }
     if (options->color_jitter > 0) // before the shift, so that padding stays 0
-        jitter(resized, options->color_jitter, augmenter->split->format.type < SAMPLE_FLOAT32, random);
+        jitter(buffers[at], options->color_jitter, augmenter->split->format.type < SAMPLE_FLOAT32, random);
     if (move) shift_and_flip(out, spare.values, options->crop, flip, random);
     return true;
 }

@@ -1,11 +1,8 @@
 // Training examples: an image read, augmented, and perhaps mixed with another.
 #pragma once
 
-#include "base/random.h"
 #include "vision/dataset.h"
-
-#define TURN_NAMES "none|quarter|any"
-typedef enum { TURN_NONE, TURN_QUARTER, TURN_ANY } Turning;
+#include "vision/turn.h"
 
 // Zero turns each one off.
 typedef struct {

@@ -38,6 +38,7 @@ typedef struct {
     Box extent; // what the picture covers, if not all: a reduced JPEG ends partway through its last pixels
 } Pixels;
 
+static inline int image_axes(ImageShape image) { return image.depth > 1 ? 3 : 2; }
 static inline int64_t image_pixel_count(ImageShape shape) { return shape.width * shape.height * shape.depth; }
 static inline int64_t image_value_count(ImageShape shape) {
     return image_pixel_count(shape) * shape.channels;

@@ -23,10 +23,7 @@ static void load_images(const ImageSource *s, Batch *batch, const int64_t *numbe
                            .scratch = image.values + values};
     for (int64_t i = batch->sequences * lane / s->lanes; i < batch->sequences * (lane + 1) / s->lanes; i++) {
         int64_t number = numbers[i];
-        int64_t index = images->shuffled
-                            ? random_permuted(random_at(random_named(images->seed, "order"), number / count),
-                                              number % count, count)
-                            : number;
+        int64_t index = images->shuffled ? shuffled_example(images->seed, number, count) : number;
         MixedLabel label;
         if (!augment_example(&image, &label, &augmenter, index,
                              random_at(random_named(images->seed, "augment"), number), s->errors + lane))

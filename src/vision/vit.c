@@ -84,7 +84,8 @@ Vit *vit_new(Arena *arena, Backend *backend, const VitConfig *config, Error *err
     if (c->kind != VIT_PLAIN || predicts_fields(c)) c->pooling = POOL_MEAN;
     if (!settle(c, error)) return NULL;
     Grid grid = {image_axes(c->image), .class_token = c->pooling == POOL_CLASS_TOKEN};
-    count_patches(grid.trained, c->image, c->patch);
+    if (!c->first_image.width) c->first_image = c->image;
+    count_patches(grid.trained, c->first_image, c->patch);
     vit->positions = (Positions){.config = c->position, .grid = grid};
     if ((c->kind == VIT_PLAIN && !positions_open(&vit->positions, &c->position, grid, &c->stack, error)) ||
         !vit_resize(vit, c->image, error))

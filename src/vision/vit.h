@@ -39,6 +39,8 @@ typedef struct {
     bool periodic;
     float change[MAX_FIELD_CHANNELS]; // what an output of 1 adds to each channel
 
+    ImageShape
+        first_image; // that its encoding was laid out for, before any tuning at another size; 0 for `image`
     VitKind kind;
     // For the equivariant families.
     int64_t stages, depths[MAX_STAGES]; // blocks at each resolution, in the order they run
@@ -49,7 +51,6 @@ typedef struct {
 } VitConfig;
 
 static inline bool predicts_fields(const VitConfig *config) { return config->channels.count > 0; }
-static inline int image_axes(ImageShape image) { return image.depth > 1 ? 3 : 2; }
 
 typedef struct {
     Model model;

@@ -39,6 +39,14 @@ static bool read_classes(Strings *classes, Arena *arena, const json_t *names, Er
     return true;
 }
 
+static bool read_first_size(VitConfig *c, const json_t *size, Error *error) {
+    c->first_image = c->image;
+    return !size ||
+           (read_image_size(&c->first_image, size, error) && patches_check(c->first_image, c->patch, error) &&
+            (image_axes(c->first_image) == image_axes(c->image) ||
+             FAIL(error, "first_image_size and image_size must have as many axes")));
+}
+
 static bool read_depths(VitConfig *c, const json_t *list, Error *error) {
     c->stages = (int64_t)json_array_size(list);
     bool ok = c->stages <= MAX_STAGES;
@@ -93,6 +101,7 @@ static bool read_model(VitConfig *c, Arena *arena, const json_t *json, Error *er
     s->qkv_bias &= qkv_bias;
     return config_require(json, PLAIN_MODEL, error) && stack_config_read(s, json, error) &&
            read_image_size(&c->image, json_member(json, "image_size"), error) &&
+           read_first_size(c, json_member(own, "first_image_size"), error) &&
            (json_member(own, "channels")
                 ? read_field_types(c, own, error)
                 : read_classes(&c->classes, arena, json_member(json, "id2label"), error)) &&
@@ -211,10 +220,18 @@ static json_t *channels_json(const float *values, int64_t channels) {
     return list;
 }
 
+static json_t *size_json(ImageShape image) {
+    json_t *size = json_pack("[II]", (json_int_t)image.height, (json_int_t)image.width);
+    if (image.depth > 1) json_array_insert_new(size, 0, json_integer(image.depth));
+    return size;
+}
+
 static void write_family(json_t *ours, VitConfig c) {
     SCOPED_ARENA(scratch);
     Field fields[2 + MAX_FAMILY_FIELDS];
     fields_write(ours, fields, family_fields(fields, &c));
+    if (!image_shape_equal(c.first_image, c.image))
+        json_object_set_new(ours, "first_image_size", size_json(c.first_image));
     if (c.stages) json_object_set_new(ours, "stages", json_array());
     for (int64_t i = 0; i < c.stages; i++)
         json_array_append_new(json_member(ours, "stages"), json_integer(c.depths[i]));
@@ -226,15 +243,13 @@ static void write_family(json_t *ours, VitConfig c) {
 bool vit_describe(const Vit *vit, const char *folder, Error *error) {
     SCOPED_ARENA(scratch);
     const VitConfig *c = &vit->config;
-    json_t *size = json_pack("[II]", (json_int_t)c->image.height, (json_int_t)c->image.width),
-           *names = json_keep(&scratch, json_object());
-    if (c->image.depth > 1) json_array_insert_new(size, 0, json_integer(c->image.depth));
+    json_t *names = json_keep(&scratch, json_object());
     json_t *json = json_keep(
         &scratch, json_pack("{s[s] ss so sI sI sf}", "architectures",
                             predicts_fields(c) ? "PhasorForFieldPrediction" : "PhasorForImageClassification",
-                            "model_type", choice_name(&scratch, OUR_TYPES, c->kind), "image_size", size,
-                            "patch_size", (json_int_t)c->patch, "num_channels", (json_int_t)c->image.channels,
-                            "layer_norm_eps", c->stack.epsilon));
+                            "model_type", choice_name(&scratch, OUR_TYPES, c->kind), "image_size",
+                            size_json(c->image), "patch_size", (json_int_t)c->patch, "num_channels",
+                            (json_int_t)c->image.channels, "layer_norm_eps", c->stack.epsilon));
     if (c->stack.layer_norm) json_object_set_new(json, "qkv_bias", json_boolean(c->stack.qkv_bias));
     stack_config_write(json, &c->stack);
     position_config_write(json, &vit->positions);
