@@ -37,10 +37,11 @@ static void catch_signals(void) {
 
 static const char *validation_text(Arena *arena, const json_t *result) {
     const json_t *bits = json_member(result, "val_bits_per_byte"),
-                 *accuracy = json_member(result, "val_accuracy");
+                 *accuracy = json_member(result, "val_accuracy"), *mse = json_member(result, "val_mse");
     return arena_format(arena, "validation loss %.4f%s%s", json_real_value(json_member(result, "val_loss")),
                         bits ? arena_format(arena, ", %.4f bits per byte", json_real_value(bits)) : "",
                         accuracy ? arena_format(arena, ", accuracy %.2f%%", 100 * json_real_value(accuracy))
+                        : mse    ? arena_format(arena, ", MSE %.3g", json_real_value(mse))
                                  : "");
 }
 
@@ -134,18 +135,13 @@ static bool check_outside(Strings data, const char *out, Error *error) {
 // The folder of the model that --init names, whose family and sizes the run takes.
 static const char *find_source(Command *command, Error *error) {
     static const char OWN[] = "preset dim layers heads kv-heads head-dim ffn tie tokenizer vocab-size "
-                              "image-size patch pooling block";
+                              "patch pooling block";
     Settings *s = command->settings;
     const char *folder = find_model(command, s->init, error);
     const json_t *config = folder ? folder_config(command->arena, folder, error) : NULL;
     if (!config || !refuse_options(command, OWN, "with --init, whose model has its own", error)) return NULL;
-    if (json_member(config, "image_size")) {
-        if (s->family != FAMILY_VIT &&
-            !refuse_options(command, "model", "with --init of an image model", error))
-            return NULL;
-        s->family = FAMILY_VIT;
-    }
-    return folder;
+    bool images = json_member(config, "image_size");
+    return !images || adopt_vit_family(command, folder, error) ? folder : NULL;
 }
 
 // Whatever can be refused without the data is refused before it is read.
@@ -159,11 +155,11 @@ static Job *open_job(Command *command, Error *error) {
         return NULL;
     }
     apply_preset(command);
-    if (!s->resume && !s->dry_run && s->family != FAMILY_VIT &&
+    if (!s->resume && !s->dry_run && !on_grids(s) &&
         (!check_outside(s->data, s->out, error) || !check_outside(s->val_data, s->out, error)))
         return NULL;
     if (!s->resume && !s->init && !check_model_options(s, error)) return NULL;
-    Job *job = (s->family == FAMILY_VIT ? image_job : text_job)(base, false, error);
+    Job *job = (on_grids(s) ? image_job : text_job)(base, false, error);
     if (!job && !given(command, "model") && strstr(error->message, "not UTF-8"))
         error_set(error, false, "%s; for images, add --model vit",
                   arena_format(command->arena, "%s", error->message));

@@ -30,7 +30,9 @@ static json_t *validate(Loop *loop, Session session, int64_t examples, Error *er
                   tally.loss / (double)tally.targets, "val_examples", (json_int_t)tally.examples);
     if (tally.bytes)
         json_object_set_new(result, "val_bits_per_byte", json_real(tally.loss / M_LN2 / (double)tally.bytes));
-    if (source->capacity.targets)
+    if (source->units)
+        json_object_set_new(result, "val_mse", json_real(tally.squared_error / (double)tally.targets));
+    else if (source->capacity.targets)
         json_object_set_new(result, "val_accuracy",
                             json_real((double)tally.correct / (double)tally.examples));
     if (loop->trainer->step != loop->run->saved_step) run_log(loop->run, json_incref(result));
