@@ -105,7 +105,8 @@ typedef struct {
 } Rotate;
 
 // Row r is key self(r), and sees keys self(r) - before[r] to self(r) + after[r]. That covers causal, full,
-// document and window masks. Rows come in groups; two groups share no keys.
+// document and window masks. Rows come in groups; two groups share no keys. Within a group, neither the first
+// nor the last key that a row sees comes before that of an earlier row.
 typedef struct {
     const int32_t *before, *after;
     Index self;

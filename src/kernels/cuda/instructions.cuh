@@ -58,3 +58,54 @@ DEVICE void commit_copies(void) { asm volatile("cp.async.commit_group;" ::: "mem
 template <int PENDING> DEVICE void await_copies(void) {
     asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
 }
+
+// Hopper's products, which four warps make together and do not wait for. They need the target sm_90a. Each
+// warp holds 16 rows of c, and of an `a` in registers, in the fragments of mma_16x8x16.
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+#define WARP_GROUP_PRODUCTS
+
+// The descriptor of a swizzled matrix in shared memory whose rows have 64 or 128 bytes.
+template <int ROW_BYTES> DEVICE uint64_t describe_matrix(const void *start) {
+    const uint64_t eight_rows = 8 * ROW_BYTES >> 4, swizzle = ROW_BYTES == 128 ? 1 : 2;
+    return (shared_address(start) & 0x3ffff) >> 4 | 1 << 16 | eight_rows << 32 | swizzle << 62;
+}
+
+// Lets the products see what this thread has written to shared memory.
+DEVICE void publish_to_products(void) { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+// Before products that use registers which other instructions have touched.
+DEVICE void open_products(void) { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+DEVICE void commit_products(void) { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+DEVICE void await_products(void) { asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory"); }
+
+// Keeps the compiler from moving a register's uses across the instructions above.
+DEVICE void pin(float &x) { asm volatile("" : "+f"(x)::"memory"); }
+DEVICE void pin(uint32_t &x) { asm volatile("" : "+r"(x)::"memory"); }
+
+#define FRAGMENT(c) "+f"((c)[0]), "+f"((c)[1]), "+f"((c)[2]), "+f"((c)[3])
+#define FOUR_FRAGMENTS(c) FRAGMENT((c)[0]), FRAGMENT((c)[1]), FRAGMENT((c)[2]), FRAGMENT((c)[3])
+#define FIRST_16 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
+#define FIRST_32 FIRST_16 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
+
+// c [64, 64] = a [64, 16] b [64, 16]^T, plus c if ADD.
+template <bool ADD> DEVICE void group_dots(float c[8][4], uint64_t a, uint64_t b) {
+    asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {" FIRST_32
+                 "}, %32, %33, %34, 1, 1, 0, 0;"
+                 : FOUR_FRAGMENTS(c), FOUR_FRAGMENTS(c + 4)
+                 : "l"(a), "l"(b), "n"((int)ADD));
+}
+
+// c [64, N] += a [64, 16] b [16, N], for N = 32 or 64.
+template <int N> DEVICE void group_mma(float c[][4], const uint32_t a[4], uint64_t b) {
+    if constexpr (N == 32)
+        asm volatile("wgmma.mma_async.sync.aligned.m64n32k16.f32.bf16.bf16 {" FIRST_16 "}, "
+                     "{%16,%17,%18,%19}, %20, 1, 1, 1, 1;"
+                     : FOUR_FRAGMENTS(c)
+                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
+    else
+        asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {" FIRST_32 "}, "
+                     "{%32,%33,%34,%35}, %36, 1, 1, 1, 1;"
+                     : FOUR_FRAGMENTS(c), FOUR_FRAGMENTS(c + 4)
+                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
+}
+#endif
