@@ -162,7 +162,7 @@ static void a_key_decides_the_example(void **state) {
     (void)state;
     for (int64_t s = 0; s < COUNT(SHAPES); s++) {
         SCOPED_ARENA(arena);
-        Augmentation all = {100, 0.01, 0.5, 0.3, 0.8, 1};
+        Augmentation all = {100, 0.01, 0.5, 0.3, 0.8, 1, TURNING_ANY};
         Setup used = set_up(&arena, SHAPES[s], all), fresh = set_up(&arena, SHAPES[s], all);
         for (int key = 0; key <= 200; key++) draw(&used, key);
         draw(&fresh, 200);

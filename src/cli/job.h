@@ -33,6 +33,8 @@ Job *field_job(Job base, const VitConfig *config, Error *error);
 
 // vit_options.c: what the jobs for images and for fields share.
 
+bool refuse_vit_options(const Command *command, Error *error); // for a language model
+
 // Takes the family of the image model that --init names.
 bool adopt_vit_family(const Command *command, const char *folder, Error *error);
 

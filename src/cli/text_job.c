@@ -130,11 +130,7 @@ Job *text_job(Job base, bool synthetic, Error *error) {
     t->job.create = create;
     t->job.load = load;
     t->job.describe = describe;
-    if (!refuse_options(command,
-                        "image-size image-fit patch pooling block drop-path label-smoothing crop crop-area "
-                        "flip color-jitter mixup cutmix skip-bad-images npy-layout",
-                        "without --model vit", error))
-        return NULL;
+    if (!refuse_vit_options(command, error)) return NULL;
     if (base.weights_from && !llm_folder_open(&t->folder, command->arena, base.weights_from, error))
         return NULL;
     t->tokenizer = t->folder.tokenizer;

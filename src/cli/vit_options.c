@@ -16,6 +16,15 @@ static const char *const FOREIGN_OPTIONS[] = {
     [VIT_FRAME] = PLAIN_OPTIONS " " GROUP_OPTIONS,
 };
 
+bool refuse_vit_options(const Command *command, Error *error) {
+    return refuse_options(
+               command,
+               "image-size image-fit patch pooling block drop-path label-smoothing crop crop-area flip "
+               "color-jitter mixup cutmix rotate test-rotate skip-bad-images npy-layout channels periodic",
+               "without --model vit", error) &&
+           refuse_options(command, FOREIGN_OPTIONS[VIT_PLAIN], "to a language model", error);
+}
+
 bool adopt_vit_family(const Command *command, const char *folder, Error *error) {
     VitConfig source;
     if (!vit_config_read(&source, command->arena, folder, error)) return false;
@@ -40,6 +49,7 @@ bool open_vit_config(VitConfig *c, const Job *job, Error *error) {
     if (job->weights_from) {
         if (!vit_config_read(c, command->arena, job->weights_from, error)) return false;
         if (!job->resuming && given(command, "image-fit")) c->fit = s->fit;
+        if (!given(command, "lr")) command->settings->recipe.rate = 0; // the family's is for a new model
         return true;
     }
     if (s->stages.count > MAX_STAGES)

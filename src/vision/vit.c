@@ -84,8 +84,7 @@ Vit *vit_new(Arena *arena, Backend *backend, const VitConfig *config, Error *err
     if (c->kind != VIT_PLAIN || predicts_fields(c)) c->pooling = POOL_MEAN;
     if (!settle(c, error)) return NULL;
     Grid grid = {image_axes(c->image), .class_token = c->pooling == POOL_CLASS_TOKEN};
-    if (!c->first_image.width) c->first_image = c->image;
-    count_patches(grid.trained, c->first_image, c->patch);
+    count_patches(grid.trained, c->first_image.width ? c->first_image : c->image, c->patch);
     vit->positions = (Positions){.config = c->position, .grid = grid};
     if ((c->kind == VIT_PLAIN && !positions_open(&vit->positions, &c->position, grid, &c->stack, error)) ||
         !vit_resize(vit, c->image, error))

@@ -107,7 +107,7 @@ static bool read_model(VitConfig *c, Arena *arena, const json_t *json, Error *er
                 : read_classes(&c->classes, arena, json_member(json, "id2label"), error)) &&
            fields_read(own, family, family_fields(family, c), error) &&
            read_depths(c, json_member(own, "stages"), error) &&
-           position_config_read(&c->position, arena, json, error);
+           (c->kind != VIT_PLAIN || position_config_read(&c->position, arena, json, error));
 }
 
 static bool read_channels(float *out, int64_t channels, const json_t *json, const char *key, float above,
@@ -208,6 +208,12 @@ bool vit_load_weights(Vit *vit, const char *folder, bool adapting, Error *error)
 Vit *vit_load(Arena *arena, Backend *backend, const char *folder, const Scaling *scaling, Error *error) {
     VitConfig config;
     if (!vit_config_read(&config, arena, folder, error)) return NULL;
+    if (scaling && (scaling->kind || scaling->factor) && config.kind != VIT_PLAIN) {
+        error_set(error, true,
+                  "%s has no rotary frequencies to scale; leave out --rope-scaling and --rope-factor",
+                  folder);
+        return NULL;
+    }
     if (scaling) scaling_override(&config.position.scaling, scaling);
     Vit *vit = vit_new(arena, backend, &config, error);
     if (!vit) error_locate(error, "%s", folder);
@@ -230,7 +236,7 @@ static void write_family(json_t *ours, VitConfig c) {
     SCOPED_ARENA(scratch);
     Field fields[2 + MAX_FAMILY_FIELDS];
     fields_write(ours, fields, family_fields(fields, &c));
-    if (!image_shape_equal(c.first_image, c.image))
+    if (c.first_image.width && !image_shape_equal(c.first_image, c.image))
         json_object_set_new(ours, "first_image_size", size_json(c.first_image));
     if (c.stages) json_object_set_new(ours, "stages", json_array());
     for (int64_t i = 0; i < c.stages; i++)
@@ -252,7 +258,10 @@ bool vit_describe(const Vit *vit, const char *folder, Error *error) {
                             (json_int_t)c->image.channels, "layer_norm_eps", c->stack.epsilon));
     if (c->stack.layer_norm) json_object_set_new(json, "qkv_bias", json_boolean(c->stack.qkv_bias));
     stack_config_write(json, &c->stack);
-    position_config_write(json, &vit->positions);
+    if (c->kind == VIT_PLAIN)
+        position_config_write(json, &vit->positions);
+    else
+        json_object_set_new(json, "phasor", json_object());
     json_object_update_new(json_member(json, "phasor"),
                            json_pack("{ss ss ss}", "block_kind", c->stack.names->gate ? "swiglu" : "gelu",
                                      "pooling", choice_name(&scratch, POOLING_NAMES, c->pooling), "fit",
