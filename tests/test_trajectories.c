@@ -105,15 +105,21 @@ static void channels_are_declared_in_words(UNUSED void **state) {
     assert_fails(channels_parse(&channels, "scalar:input", 2, &error), "none is predicted");
 }
 
-static void a_vector_has_one_scale(UNUSED void **state) {
+static void tests_take_what_training_left(UNUSED void **state) {
     SCOPED_ARENA(arena);
-    float values[2 * 4][4], scales[MAX_QUANTITIES];
-    for (int i = 0; i < 8; i++) memcpy(values[i], (float[]){i % 2 ? 3 : -3, 1, 7, 0}, sizeof values[i]);
-    const char *path = scratch_npy(&arena, scratch_folder(&arena), "a.npy",
-                                   (NpyFile){"<f4", "2, 2, 2, 4", values, sizeof values, false});
-    assert_ok(open_path(&arena, path, "scalar,vector,scalar", NULL));
-    trajectories_scales(scales, &data);
-    assert_memory_equal(scales, ((float[]){3, 5, 1}), 3 * sizeof(float));
+    const char *folder = scratch_folder(&arena);
+    for (int count = 3; count < 45; count++) {
+        assert_ok(open_path(&arena, zeros(&arena, folder, "a.npy", arena_format(&arena, "%d,3,2,2", count)),
+                            "scalar", NULL));
+        TrajectoryList end, before;
+        assert_ok(trajectories_to_test(&end, &data, 0.95, 1, &error));
+        assert_ok(trajectories_to_test(&before, &data, 0.9, 0.95, &error));
+        assert_fails(trajectories_to_test(&(TrajectoryList){0}, &data, 0.5, 0.5, &error), "widen them");
+        trajectories_hold_out(&data, 0.05);
+        assert_true(end.items == data.validation.items && end.count == (count + 19) / 20);
+        assert_true(before.items + before.count == end.items);
+        assert_true(before.items - data.train.items >= (int64_t)(0.9 / 0.95 * (double)data.train.count));
+    }
 }
 
 static void bad_arrays_are_refused_with_the_cause(UNUSED void **state) {
@@ -148,7 +154,7 @@ int main(void) {
         cmocka_unit_test(every_layout_gives_the_same_frames),
         cmocka_unit_test(names_in_a_folder_give_the_splits),
         cmocka_unit_test(channels_are_declared_in_words),
-        cmocka_unit_test(a_vector_has_one_scale),
+        cmocka_unit_test(tests_take_what_training_left),
         cmocka_unit_test(bad_arrays_are_refused_with_the_cause),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -20,7 +20,8 @@ typedef struct {
 
 static const Entry COMMANDS[] = {
     {"train", TRAIN, command_train, "Train a model of text, images or fields"},
-    {"compare", COMPARE, command_compare, "Train and test several encodings, and say which is better"},
+    {"compare", COMPARE, command_compare,
+     "Train and test several encodings or models, and say which is better"},
     {"report", REPORT, command_report, "Compare runs that are already trained"},
     {"generate", GENERATE, command_generate, "Continue a prompt"},
     {"score", SCORE, command_score, "Print the log-probability of each token"},
@@ -31,6 +32,8 @@ static const Entry COMMANDS[] = {
     {"eval scrolls", SCROLLS, command_scrolls, "Score a model or predictions on SCROLLS"},
     {"eval accuracy", ACCURACY, command_accuracy, "Measure accuracy on images, at any size"},
     {"eval symmetry", SYMMETRY, command_symmetry, "Measure how shifts and rotations change the output"},
+    {"eval rollout", ROLLOUT, command_rollout,
+     "Measure a field model's error as it runs on its own predictions"},
     {"inspect", INSPECT, command_inspect, "Show frequencies, attention by distance and TAPE's state"},
     {"encodings", LIST_ENCODINGS, command_encodings, "List the positional encodings"},
     {"export", EXPORT, command_export, "Write a clean Hugging Face folder"},

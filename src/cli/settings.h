@@ -102,9 +102,9 @@ typedef struct {
     StoredType stored_type;
     double from, to, degrees;
 
-    const char *study, *rates;
+    const char *study, *rates, *models;
     Strings changes, test_data;
-    int64_t seeds, jobs, test_digits;
+    int64_t seeds, jobs, test_digits, rollout_steps;
     Measure measure;
 
     const char *system;
@@ -145,6 +145,7 @@ bool command_addition(Command *command, Error *error);
 bool command_perplexity(Command *command, Error *error);
 bool command_accuracy(Command *command, Error *error);
 bool command_symmetry(Command *command, Error *error);
+bool command_rollout(Command *command, Error *error);
 bool command_passkey(Command *command, Error *error);
 bool command_scrolls(Command *command, Error *error);
 bool command_simulate(Command *command, Error *error);

@@ -35,6 +35,7 @@ typedef struct {
     double shade_to;   // the plot is shaded up to this x,
     const char *shade; // and says this there, unless NULL
     bool mark_zero;    // with a rule at x = 0, or at y = 1 on a log scale
+    bool polar;        // x is an angle in degrees, and y the radius
 } Plot;
 
 typedef struct {
@@ -48,14 +49,27 @@ typedef struct {
     bool grey;
 } HeatMap;
 
+// A field at a few steps of a rollout.
+enum { STRIP_COLUMNS = 4 };
+typedef struct {
+    const char *heading;
+    int64_t side, count, steps[STRIP_COLUMNS];
+    const float *truth, *predicted; // [count][side][side]; y grows with the row
+} Strip;
+
 void draw_plot(FILE *out, const Plot *plot);
 void draw_heat_map(FILE *out, const HeatMap *map);
+void draw_strip(FILE *out, const Strip *strip);
 void draw_key(FILE *out, int style); // a series' mark, to stand in a line of text
 
 // svg.c
 
 enum { PALETTE_SIZE = 7 };
 extern const char *const PALETTE[PALETTE_SIZE];
+
+void viridis(uint8_t rgb[3], double share); // its lightness rises evenly
+
+const char *base64_text(Arena *arena, const uint8_t *bytes, int64_t size);
 
 // Any bytes, as text in HTML or XML.
 void put_escaped(FILE *out, const char *text);

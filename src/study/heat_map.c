@@ -1,4 +1,4 @@
-// Draws a grid of values in viridis, whose lightness rises evenly.
+// Draws a grid of values in colour or in grey.
 #include "study/chart.h"
 
 #include <math.h>
@@ -6,14 +6,9 @@
 enum { WIDTH = 240, WIDE_WIDTH = 400, BAR_STEPS = 32 };
 
 static const char *colour_of(Arena *arena, double share, bool grey) {
-    static const uint8_t VIRIDIS[][3] = {{68, 1, 84},    {71, 45, 123},  {59, 82, 139},
-                                         {44, 114, 142}, {33, 145, 140}, {40, 174, 128},
-                                         {94, 201, 98},  {173, 220, 48}, {253, 231, 37}};
-    double at = 8 * fmax(0, fmin(1, share));
-    int stop = (int)fmin(7, at), rgb[3];
-    for (int c = 0; c < 3; c++)
-        rgb[c] = (int)lround(
-            grey ? 255 * at / 8 : VIRIDIS[stop][c] + (at - stop) * (VIRIDIS[stop + 1][c] - VIRIDIS[stop][c]));
+    uint8_t rgb[3];
+    viridis(rgb, share);
+    if (grey) rgb[0] = rgb[1] = rgb[2] = (uint8_t)lround(255 * fmax(0, fmin(1, share)));
     return arena_format(arena, "#%02x%02x%02x", rgb[0], rgb[1], rgb[2]);
 }
 

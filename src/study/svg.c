@@ -1,12 +1,30 @@
 // Writes markup in which users' text stays text.
 #include "study/chart.h"
 
+#include <math.h>
+#include <openssl/evp.h>
 #include <stdarg.h>
 #include <string.h>
 #include <utf8proc.h>
 
 // Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 const char *const PALETTE[] = {"#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#3b4252"};
+
+void viridis(uint8_t rgb[3], double share) {
+    static const uint8_t STOPS[][3] = {{68, 1, 84},    {71, 45, 123},  {59, 82, 139},
+                                       {44, 114, 142}, {33, 145, 140}, {40, 174, 128},
+                                       {94, 201, 98},  {173, 220, 48}, {253, 231, 37}};
+    double at = 8 * fmax(0, fmin(1, share));
+    int stop = (int)fmin(7, at);
+    for (int c = 0; c < 3; c++)
+        rgb[c] = (uint8_t)lround(STOPS[stop][c] + (at - stop) * (STOPS[stop + 1][c] - STOPS[stop][c]));
+}
+
+const char *base64_text(Arena *arena, const uint8_t *bytes, int64_t size) {
+    uint8_t *text = NEW(arena, uint8_t, 4 * ceil_div(size, 3) + 1);
+    EVP_EncodeBlock(text, bytes, (int)size);
+    return (const char *)text;
+}
 
 // Returns its size in bytes. What XML cannot hold becomes U+FFFD.
 static int next_character(int32_t *code, const char *text) {

@@ -125,16 +125,37 @@ bool trajectories_open(Trajectories *data, Arena *arena, Strings paths, Trajecto
     return true;
 }
 
+// How many of `count` lie before that share of the way: at least one, unless the share is 0.
+static int64_t boundary(int64_t count, double share) {
+    return share > 0 ? clamp64((int64_t)(share * (double)count + 1e-6), 1, count) : 0;
+}
+
+static TrajectoryList part_of(TrajectoryList list, int64_t first, int64_t end) {
+    return (TrajectoryList){list.items + first, end - first, end - first};
+}
+
 void trajectories_hold_out(Trajectories *data, double share) {
-    TrajectoryList *train = &data->train;
-    if (data->validation.count || share == 0 || train->count < 2) return;
-    int64_t count = clamp64(llround(share * (double)train->count), 1, train->count - 1);
-    train->count -= count;
-    data->validation = (TrajectoryList){train->items + train->count, count, count};
+    if (data->validation.count || !data->train.count) return;
+    int64_t kept = boundary(data->train.count, 1 - share);
+    data->validation = part_of(data->train, kept, data->train.count);
+    data->train = part_of(data->train, 0, kept);
 }
 
 TrajectoryList trajectories_for_testing(const Trajectories *data) {
     return data->test.count ? data->test : data->validation.count ? data->validation : data->train;
+}
+
+// The start is a share of what lies before the end, as --train-fraction is of what is not held out.
+bool trajectories_to_test(TrajectoryList *list, const Trajectories *data, double from, double to,
+                          Error *error) {
+    *list = trajectories_for_testing(data);
+    if (data->test.count || data->validation.count) return true;
+    int64_t end = boundary(list->count, to);
+    *list = part_of(*list, from < to ? boundary(end, from / to) : end, end);
+    return list->count ||
+           FAIL(error,
+                "none of the %" PRId64 " trajectories lies from --from to --to; widen them, or add data",
+                data->train.count);
 }
 
 void trajectory_frame(float *values, const Trajectories *data, const Trajectory *t, int64_t frame) {
@@ -148,27 +169,5 @@ void trajectory_frame(float *values, const Trajectories *data, const Trajectory 
                 int64_t at = first + x * t->x_step + c * t->channel_step;
                 *values++ = floats ? ((const float *)array->data)[at] : (float)array_at(array, at);
             }
-    }
-}
-
-void trajectories_scales(float scales[MAX_QUANTITIES], const Trajectories *data) {
-    SCOPED_ARENA(arena);
-    const Channels *channels = &data->channels;
-    float *values = NEW(&arena, float, data->cells * channels->width);
-    double squares[MAX_FIELD_CHANNELS] = {0}, cells = 0;
-    for (const Trajectory *t = data->train.items; t < data->train.items + data->train.count; t++)
-        for (int64_t frame = 0; frame < t->frames; frame++) {
-            trajectory_frame(values, data, t, frame);
-            for (const float *cell = values; cell < values + data->cells * channels->width;
-                 cell += channels->width)
-                for (int64_t c = 0; c < channels->width; c++) squares[c] += (double)cell[c] * cell[c];
-            cells += (double)data->cells;
-        }
-    for (int64_t i = 0; i < channels->count; i++) {
-        const Quantity *q = &channels->quantities[i];
-        double sum = 0;
-        for (int64_t c = 0; c < q->width; c++) sum += squares[q->first + c];
-        float scale = (float)sqrt(sum / (cells * (double)q->width));
-        scales[i] = isnormal(scale) ? scale : 1;
     }
 }

@@ -38,17 +38,17 @@ bool trajectories_declared(const char *path);
 bool trajectories_open(Trajectories *data, Arena *arena, Strings paths, TrajectoryOptions options,
                        Error *error);
 
-// If there is no validation split, moves this share of the training trajectories, the last, to it: at least
-// one, unless the share is 0 or there is only one. Frames of one trajectory are never split.
+// If there is no validation split, moves this share of the training trajectories to it: the last, rounded up,
+// but never all. Frames of one trajectory are never split.
 void trajectories_hold_out(Trajectories *data, double share);
 
 // The test split; failing that the validation split; failing that all there is.
 TrajectoryList trajectories_for_testing(const Trajectories *data);
 
+// The same, but where there are no splits, only those between two shares of the way. Fails if that is none.
+bool trajectories_to_test(TrajectoryList *list, const Trajectories *data, double from, double to,
+                          Error *error);
+
 // Copies a frame to values[z][y][x][channel]. A cell lies at index - (side - 1) / 2 along each axis, so y
 // grows with the row. Threads may call it at once.
 void trajectory_frame(float *values, const Trajectories *data, const Trajectory *trajectory, int64_t frame);
-
-// For each quantity, the root mean square of one of its components over the training split, or 1 if that is
-// 0.
-void trajectories_scales(float scales[MAX_QUANTITIES], const Trajectories *data);
