@@ -95,12 +95,8 @@ static bool read_fields(Samples *samples, const Command *command, Vit *vit, Erro
     if (!open_fields(&data, command, s->data, &vit->config.channels, error) ||
         !vit_fit_fields(vit, &data, error))
         return false;
-    TrajectoryList list = trajectories_for_testing(&data);
-    if (!data.test.count && !data.validation.count) {
-        int64_t first = (int64_t)(s->from * (double)list.count);
-        list = (TrajectoryList){list.items + first, .count = (int64_t)(s->to * (double)list.count) - first};
-    }
-    if (list.count <= 0) return FAIL(error, "no trajectory lies from --from to --to; widen them");
+    TrajectoryList list;
+    if (!trajectories_to_test(&list, &data, s->from, s->to, error)) return false;
     Transitions all = transitions_of(command->arena, &data, list);
     int64_t count = min64(sample_count(s, vit), all.count), size = image_value_count(vit->image);
     float *now = allocate_samples(command, vit, count, error),

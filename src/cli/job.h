@@ -39,6 +39,7 @@ bool refuse_vit_options(const Command *command, Error *error); // for a language
 bool adopt_vit_family(const Command *command, const char *folder, Error *error);
 
 // The job's starting model, or a new one of the family. Refuses the options that do not apply to it.
+extern const char *const FOREIGN_OPTIONS[]; // that each VitKind refuses
 bool open_vit_config(VitConfig *config, const Job *job, Error *error);
 
 Vit *create_vit(Arena *arena, VitConfig config, const Job *job, Error *error); // for the current settings

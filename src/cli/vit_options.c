@@ -10,7 +10,7 @@
 #define TEXT_OPTIONS                                                                                         \
     "task max-digits tokenizer seq-len mask-documents raw-tokens tie probe-items output-tokens"
 
-static const char *const FOREIGN_OPTIONS[] = {
+const char *const FOREIGN_OPTIONS[] = {
     [VIT_PLAIN] = STAGE_OPTIONS " " GROUP_OPTIONS " " FRAME_OPTIONS,
     [VIT_GROUP] = PLAIN_OPTIONS " " FRAME_OPTIONS,
     [VIT_FRAME] = PLAIN_OPTIONS " " GROUP_OPTIONS,
