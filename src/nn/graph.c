@@ -85,6 +85,11 @@ Slot graph_slot(Graph *graph, int64_t bytes) {
     return PUSH(graph->arena, graph->slots, slot);
 }
 
+Slot graph_statistic(Graph *graph, const char *name) {
+    const Statistic statistic = {name, graph_slot(graph, sizeof(double))};
+    return PUSH(graph->arena, graph->statistics, statistic).slot;
+}
+
 const Constant *graph_constant(Graph *graph, const void *data, int64_t bytes) {
     Constant *constant = NEW(graph->arena, Constant, 1);
     *constant = (Constant){data, data, bytes};

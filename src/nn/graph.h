@@ -142,12 +142,19 @@ typedef struct {
     void *context;
 } Preparation;
 
+// A number about each batch that a Preparation reports, for the training log.
+typedef struct {
+    const char *name;
+    Slot slot; // of a double
+} Statistic;
+
 struct Graph {
     Arena *arena;
     Weights *weights;
     Capacity capacity;
     Type operand;
     LIST(Preparation) preparations;
+    LIST(Statistic) statistics;
     LIST(Slot) slots;
     LIST(Constant *) constants;
     LIST(Node *) nodes;
@@ -184,6 +191,7 @@ Tensor *graph_item_tensor(Graph *graph, const Ragged *items, int64_t each, int64
 Tensor *tensor_like(Graph *graph, const Tensor *like, int64_t cols, Type type); // with the same rows
 
 Slot graph_slot(Graph *graph, int64_t bytes);
+Slot graph_statistic(Graph *graph, const char *name);
 const Constant *graph_constant(Graph *graph, const void *data, int64_t bytes); // `data` must last
 
 // Appends a node, with a copy of its settings, and returns its first output.

@@ -143,18 +143,24 @@ static Tensor *attend(Stack *s, Tensor *x, bool last) {
                          nn_columns(g, qkv, q_width, kv_width),
                          {nn_columns(g, qkv, q_width + kv_width, kv_width)},
                          .heads = c->heads,
-                         .kv_heads = c->kv_heads};
+                         .kv_heads = c->kv_heads,
+                         .window = s->window};
     if (hooks->rotation) {
         if (s->layer == 0 || !hooks->values) s->rotation = hooks->rotation(s);
         a.q = nn_rotate(g, a.q, s->rotation.query, c->head_dim, s->rotation.blocks);
         a.k = nn_rotate(g, a.k, s->rotation.key, c->head_dim, s->rotation.blocks);
+        if (s->rotation.value)
+            a.values[0] = nn_rotate(g, a.values[0], s->rotation.value, c->head_dim, s->rotation.blocks);
     }
     if (hooks->bias) a.bias = hooks->bias(s, &a.bias_kind);
     if (hooks->values && !last) a.values[1] = hooks->values(s);
     Tensor *mixed[2];
     nn_attention(g, mixed, a);
     if (mixed[1]) hooks->after_attention(s, mixed[1]);
-    return mixed[0];
+    if (!s->rotation.output) return mixed[0];
+    Tensor *turned = nn_rotate(g, mixed[0], s->rotation.output, c->head_dim, s->rotation.blocks);
+    turned->value_home = NULL; // not in place: attention's backward pass reads its own result
+    return turned;
 }
 
 static Tensor *block(Stack *s, Tensor *x) {
@@ -179,11 +185,15 @@ static Tensor *block(Stack *s, Tensor *x) {
                 last ? NULL : s->hooks.after_ffn);
 }
 
+Tensor *stack_block(Stack *s, Tensor *x) {
+    s->graph->segment = s->graph->capacity.recompute ? s->layer : 0;
+    x = block(s, x);
+    s->layer++;
+    return x;
+}
+
 Tensor *stack_build(Stack *s, Tensor *x) {
     if (s->hooks.input) x = nn_add(s->graph, x, s->hooks.input(s), 0, false);
-    for (s->layer = 0; s->layer < s->config->layers; s->layer++) {
-        s->graph->segment = s->graph->capacity.recompute ? s->layer : 0;
-        x = block(s, x);
-    }
+    for (s->layer = 0; s->layer < s->config->layers;) x = stack_block(s, x);
     return x;
 }

@@ -38,6 +38,7 @@ bool stack_check(StackConfig *config, Error *error);
 typedef struct {
     Tensor *query, *key;
     Blocks blocks;
+    Tensor *value, *output; // optional: the values turn too, and attention's result turns back
 } Rotation;
 
 typedef struct Stack Stack;
@@ -60,6 +61,7 @@ struct Stack {
     Hooks hooks;
     struct Positions *positions; // for the hooks; the graph's own copy
     bool pick_targets;           // the result is needed for the targets' rows only
+    int64_t window;              // if not 0, each run of this many rows attends to itself
 
     int64_t layer;
     Rotation rotation;
@@ -67,6 +69,7 @@ struct Stack {
 };
 
 Tensor *stack_build(Stack *stack, Tensor *x);
+Tensor *stack_block(Stack *stack, Tensor *x); // only the next layer, for models that act between layers
 
 // "PREFIX.N.name", for the current layer.
 const char *stack_name(const Stack *stack, const char *name);

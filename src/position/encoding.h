@@ -23,7 +23,9 @@ double linear_squeeze(const Positions *p, Ladder ladder); // what the coordinate
 // all.
 static inline int64_t rotation_heads(const Stack *s) { return s->hooks.values ? 1 : s->config->kv_heads; }
 
-static inline Rotation rotation_of(Tensor *state, Blocks blocks) { return (Rotation){state, state, blocks}; }
+static inline Rotation rotation_of(Tensor *state, Blocks blocks) {
+    return (Rotation){state, state, .blocks = blocks};
+}
 
 // Text spans many scales of distance, so there a learned frequency is a multiple of RoPE's.
 static inline float learned_scale(const Positions *p, int64_t i, int64_t count) {

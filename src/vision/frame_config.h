@@ -3,6 +3,8 @@
 
 #include "base/common.h"
 
+// A frame's first axis follows the mean velocity, the strain's main axis, or the mean gradient. Where there
+// is no velocity, the gradient's outer product stands for the strain.
 #define FRAME_NAMES "auto|flow|strain|gradient"
 typedef enum { FRAMES_AUTO, FRAMES_FLOW, FRAMES_STRAIN, FRAMES_GRADIENT } FrameKind;
 

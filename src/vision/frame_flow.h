@@ -1,0 +1,24 @@
+// Measures the Flow of each patch of a sample, at each level of the pyramid.
+#pragma once
+
+#include "vision/frame_choice.h"
+#include "vision/frame_grid.h"
+
+// Pixels are counted patch by patch, as the features hold them.
+typedef struct {
+    const VitConfig *config;
+    Cube tokens, patch;
+    int64_t pixels;
+    const Quantity *velocity; // NULL if the gradient stands for it
+    bool has_gradient;        // of the mean of the true scalars; without any, of the sum of all squares
+    int32_t *neighbours;      // [pixels, axes, 2]: back and ahead
+} Survey;
+
+Survey survey_new(Arena *arena, const VitConfig *config, ImageShape image);
+
+// Writes the finest level's flows, and the gradient [tokens, axes, pixels of a patch] if there is one.
+// `planes` is working memory: [axes, pixels].
+void survey_sample(Flow *flows, float *gradient, double *planes, const Survey *survey, const float *features);
+
+void flows_coarsen(Flow *flows, Cube fine);                      // in place, to half the side
+void flows_look_around(Flow *flows, Cube tokens, bool periodic); // fills in `nearby`
