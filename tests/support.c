@@ -119,3 +119,18 @@ double number_at(const json_t *object, const char *key) {
     require(json_is_number(json_object_get(object, key)), "no number at \"%s\"", key);
     return json_number_value(json_object_get(object, key));
 }
+
+void enter_scratch_folder(Arena *arena) {
+    char *program = realpath(getenv("PHASOR") ? getenv("PHASOR") : "build/phasor", NULL);
+    require(program, "build the program first, or set PHASOR");
+    setenv("PHASOR", program, 1);
+    free(program);
+    setenv("OMP_NUM_THREADS", "1", 1);
+    assert_int_equal(chdir(scratch_folder(arena)), 0);
+}
+
+void assert_stopped(Outcome outcome, int status, const char *words) {
+    const char *message = strstr(outcome.err, "phasor: ");
+    if (message) outcome.err = message;
+    assert_refused(outcome, status, words);
+}

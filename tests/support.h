@@ -39,6 +39,9 @@
 // A new empty folder, removed with the arena.
 const char *scratch_folder(Arena *arena);
 
+// Moves into one, from where the program can still be run, by default on one thread.
+void enter_scratch_folder(Arena *arena);
+
 // Writes FOLDER/NAME, creating folders on the way, and returns its path.
 const char *scratch_file(Arena *arena, const char *folder, const char *name, const void *data, int64_t size);
 const char *scratch_text(Arena *arena, const char *folder, const char *name, const char *text);
@@ -68,6 +71,7 @@ Outcome phasor_wait(Arena *arena, Process process);
 
 // Requires that status, an empty stdout, and one line on stderr that holds the words.
 void assert_refused(Outcome outcome, int status, const char *words);
+void assert_stopped(Outcome outcome, int status, const char *words); // likewise, after any notes on the data
 
 // The object on the last line of stdout, and a number that it must hold.
 json_t *outcome_json(Arena *arena, Outcome outcome);

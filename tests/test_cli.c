@@ -33,12 +33,7 @@ static void write_images(const char *folder, int classes) {
 
 // Everything runs in one scratch folder, with a model of each kind in it.
 static int set_up(void **state) {
-    char *program = realpath(getenv("PHASOR") ? getenv("PHASOR") : "build/phasor", NULL);
-    require(program, "build the program first, or set PHASOR");
-    setenv("PHASOR", program, 1);
-    free(program);
-    setenv("OMP_NUM_THREADS", "1", 1);
-    assert_int_equal(chdir(scratch_folder(&arena)), 0);
+    enter_scratch_folder(&arena);
     write_text("text.txt", 200);
     write_images("images", 2);
     scratch_text(&arena, ".", "rows.jsonl", "{\"text\": \"hi!\"}\n{\"ids\": [5, 6]}\n");
@@ -214,13 +209,6 @@ static void copy_start(const char *folder, const char *name, const char *from, i
     Bytes bytes;
     assert_ok(file_map(&bytes, &arena, from, &error));
     scratch_file(&arena, folder, name, bytes.data, min64(size, bytes.size));
-}
-
-// Notes on the data may come before the message.
-static void assert_stopped(Outcome outcome, int status, const char *words) {
-    const char *message = strstr(outcome.err, "phasor: ");
-    if (message) outcome.err = message;
-    assert_refused(outcome, status, words);
 }
 
 static void bad_input_gets_one_line(void **state) {
