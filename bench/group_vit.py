@@ -25,7 +25,7 @@ class GroupShape:
     heads: int = 2
     ffn: int = 256
     side: int = 28
-    channels: int = 3
+    channels: int = 1
     patch: int = 4
     classes: int = 10
 

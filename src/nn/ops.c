@@ -58,7 +58,33 @@ Tensor *nn_input(Graph *graph, int64_t rows, int64_t cols, Fill *fill, void *con
                          context);
 }
 
+// A weight that the graph computes is packed once a run, into a tensor that holds its copies end to end.
+static int64_t copy_floats(const Kernels *kernels, Matrix weight, bool transposed) {
+    return round_up(kernels->packed_bytes(weight, transposed), 256) / 4;
+}
+
+static Packed copies_in(const Call *c, Matrix copies, Matrix weight) {
+    int64_t first = copy_floats(c->kernels, weight, true);
+    return (Packed){copies.data, copies.cols > first ? matrix_at(copies, 0, first) : NULL};
+}
+
+static void pack_forward(const Call *c) {
+    c->kernels->pack(c->team, copies_in(c, c->out[0], c->in[0]), c->in[0]);
+}
+
+static Tensor *pack_computed(Graph *graph, Linear l) {
+    static const Op op = {"pack", .forward = pack_forward};
+    if (l.weight->weight || l.weight->extent != FIXED || extent_is_common(l.in->extent)) return NULL;
+    const Kernels *kernels = graph->weights->backend->kernels;
+    const Matrix shape = matrix_of(NULL, l.weight->rows, l.weight->cols);
+    int64_t floats =
+        copy_floats(kernels, shape, true) + (l.in->needs_gradient ? copy_floats(kernels, shape, false) : 0);
+    return graph_add(graph, (Node){&op, {l.weight}, .out = {graph_tensor(graph, FIXED, 1, floats, F32)}},
+                     NULL, 0);
+}
+
 static Packed packed(const Call *c) {
+    if (c->in[4].data) return copies_in(c, c->in[4], c->in[2]);
     return c->node->in[2]->weight ? c->node->in[2]->weight->packed : (Packed){0};
 }
 
@@ -110,7 +136,9 @@ Tensor *nn_linear(Graph *graph, Linear l) {
                   !extent_is_common(out->extent) &&
                   (out->type != graph->operand || (l.base && graph->overlaps));
     Tensor *dout = copies ? tensor_like(graph, out, out->cols, graph->operand) : NULL;
-    return graph_add(graph, (Node){&op, {l.base, l.in, l.weight, l.bias}, .out = {out, dout}}, NULL, 0);
+    return graph_add(
+        graph, (Node){&op, {l.base, l.in, l.weight, l.bias, pack_computed(graph, l)}, .out = {out, dout}},
+        NULL, 0);
 }
 
 static void norm_forward(const Call *c) {

@@ -5,9 +5,11 @@
 #include "kernels/cpu/target/cayley.h"
 #include "kernels/cpu/target/heads.h"
 #include "kernels/cpu/target/matmul.h"
+#include "kernels/cpu/target/norm.h"
 #include "kernels/cpu/target/optimizer.h"
 #include "kernels/cpu/target/rotations.h"
 #include "kernels/cpu/target/rows.h"
+#include "kernels/cpu/target/runs.h"
 
 #define JOIN(a, b) a##b
 #define TABLE(target) JOIN(kernels_, target)

@@ -1,8 +1,14 @@
-// Kernels that work a row at a time: sums, dropout, norms, activations and the loss.
+// Kernels that work a row at a time: sums, dropout, activations and the loss.
 #pragma once
 
 #include "kernels/cpu/target/vector.h"
 #include "kernels/cpu/team.h"
+
+// A row less `mean`, with zeros past its end.
+INLINE vec centred(Row x, int64_t col, int64_t count, float mean) {
+    vec value = load(x, col, count) - mean;
+    return count >= LANES ? value : select_lanes(lane_numbers() < (int32_t)count, value, splat(0));
+}
 
 // Each member sums its own rows into a dense block from new_partial; sum_partials then adds them in rank
 // order.
@@ -66,23 +72,6 @@ static void scatter(Team *team, Matrix out, Matrix in, Index to, float scale) {
     team_barrier(team);
 }
 
-static void remap(Team *team, Matrix out, Matrix in, const Remap *map) {
-    if (!out.data || map->pieces == 0) return;
-    const int64_t run = map->run, runs = out.rows * out.cols / map->pieces / run,
-                  in_size = in.rows * in.cols / map->pieces;
-    const Row to = row_of(out, 0), from = row_of(in, 0);
-    TEAM_ROWS (i, team, map->pieces * runs) {
-        const Tap *first = map->taps + map->start[i % runs], *end = map->taps + map->start[i % runs + 1];
-        const int64_t piece = i / runs * in_size - map->origin * run;
-        FOR_LANES (c, count, run) {
-            vec sum = {0};
-            for (const Tap *tap = first; tap < end; tap++)
-                sum += tap->weight * load(from, piece + tap->from * run + c, count);
-            store(to, i * run + c, count, sum);
-        }
-    }
-}
-
 static void sum_rows(Team *team, Matrix out, Matrix in) {
     float *partial = new_partial(team, in.cols);
     TEAM_ROWS (r, team, in.rows) copy_row(adding(floats(partial)), row_of(in, r), in.cols, 1);
@@ -97,114 +86,6 @@ static void largest(Team *team, float *result, Matrix in) {
     float top = (float)team_max(team, lane_max(most));
     if (team->rank == 0) *result = fmaxf(*result, top);
     team_barrier(team);
-}
-
-// Lanes past `count` never win.
-INLINE vec load_candidates(Row row, int64_t col, int64_t count) {
-    vec x = load(row, col, count);
-    return count >= LANES ? x : select_lanes(lane_numbers() < (int32_t)count, x, splat(-INFINITY));
-}
-
-INLINE float run_maximum(Row run, int64_t length) {
-    vec most = splat(-INFINITY);
-    FOR_LANES (c, count, length) most = vec_max(most, load_candidates(run, c, count));
-    return lane_max(most);
-}
-
-static void maximum(Team *team, Matrix out, Matrix in) {
-    if (!out.data) return;
-    const int64_t length = in.cols / out.cols;
-    TEAM_ROWS (r, team, out.rows)
-        FOR_LANES (c, count, out.cols) {
-            vec most = {0};
-            for (int i = 0; i < min64(count, LANES); i++)
-                most[i] = run_maximum(row_at(in, r, (c + i) * length), length);
-            store(row_of(out, r), c, count, most);
-        }
-}
-
-static void maximum_backward(Team *team, Matrix din, Matrix dout, Matrix in) {
-    if (!din.data) return;
-    const int64_t length = in.cols / dout.cols;
-    TEAM_ROWS (r, team, dout.rows)
-        for (int64_t i = 0; i < dout.cols; i++) {
-            const Row run = row_at(in, r, i * length), drun = row_at(din, r, i * length);
-            const float most = run_maximum(run, length);
-            vec ties = {0};
-            FOR_LANES (c, count, length)
-                ties += select_lanes(load_candidates(run, c, count) == most, splat(1), splat(0));
-            const vec share = splat(value_at(row_of(dout, r), i) / lane_sum(ties));
-            FOR_LANES (c, count, length)
-                store(drun, c, count, select_lanes(load(run, c, count) == most, share, splat(0)));
-        }
-}
-
-// x_hat = (x - mean) scale, with a mean of 0 for RMSNorm.
-typedef struct {
-    float mean, scale;
-} Moments;
-
-INLINE vec centred(Row x, int64_t col, int64_t count, float mean) {
-    vec value = load(x, col, count) - mean;
-    return count >= LANES ? value : select_lanes(lane_numbers() < (int32_t)count, value, splat(0));
-}
-
-INLINE Moments moments(Row x, int64_t cols, bool centre, float epsilon) {
-    vec sum = {0}, squares = {0};
-    float mean = 0, share = 1 / (float)cols;
-    if (centre) {
-        FOR_LANES (c, count, cols) sum += load(x, c, count);
-        mean = lane_sum(sum) * share;
-    }
-    FOR_LANES (c, count, cols) {
-        vec value = centred(x, c, count, mean);
-        squares += value * value;
-    }
-    return (Moments){mean, 1 / sqrtf(lane_sum(squares) * share + epsilon)};
-}
-
-static void norm(Team *team, const Norm *n, float epsilon) {
-    const int64_t cols = n->in.cols;
-    const Row gain = floats(n->gain.data), bias = floats(n->bias.data);
-    TEAM_ROWS (r, team, n->in.rows) {
-        Row x = floats(matrix_at(n->in, r, 0)), out = row_of(n->out, r);
-        Moments m = moments(x, cols, bias.data, epsilon);
-        FOR_LANES (c, count, cols) {
-            vec y = (load(x, c, count) - m.mean) * m.scale * load(gain, c, count);
-            store(out, c, count, bias.data ? y + load(bias, c, count) : y);
-        }
-    }
-}
-
-// With g = dout gain: dx = scale (g - mean(g) - x_hat mean(g x_hat)), and no mean(g) for RMSNorm.
-static void norm_backward(Team *team, const Norm *d, const Norm *n, float epsilon) {
-    const int64_t cols = n->in.cols;
-    const bool centre = n->bias.data;
-    const Row gain = floats(n->gain.data);
-    float *dgain = new_partial(team, 2 * cols), *dbias = dgain + cols;
-    TEAM_ROWS (r, team, n->in.rows) {
-        Row x = floats(matrix_at(n->in, r, 0)), dout = row_of(d->out, r);
-        Moments m = moments(x, cols, centre, epsilon);
-        vec sum = {0}, along = {0};
-        FOR_LANES (c, count, cols) {
-            vec dy = load(dout, c, count), x_hat = (load(x, c, count) - m.mean) * m.scale,
-                g = dy * load(gain, c, count);
-            sum += g;
-            along += g * x_hat;
-            store(adding(floats(dgain)), c, count, dy * x_hat);
-            if (centre) store(adding(floats(dbias)), c, count, dy);
-        }
-        if (!d->in.data) continue;
-        float mean_g = centre ? lane_sum(sum) / (float)cols : 0, mean_along = lane_sum(along) / (float)cols;
-        Row din = row_of(d->in, r);
-        FOR_LANES (c, count, cols) {
-            vec x_hat = (load(x, c, count) - m.mean) * m.scale,
-                g = load(dout, c, count) * load(gain, c, count);
-            store(din, c, count, (g - mean_g - x_hat * mean_along) * m.scale);
-        }
-    }
-    sum_partials(team, d->gain, dgain);
-    sum_partials(team, d->bias, dbias);
 }
 
 static void activate(Team *team, Matrix out, Matrix in, Activation f) {
