@@ -20,6 +20,8 @@ import compare_gpu
 HERE = Path(__file__).resolve().parent
 TEXT = ["rope", "tape"]
 ENCODINGS = {"arithmetic": TEXT, "small": TEXT, "long": TEXT, "paper": TEXT, "vit": ["mixed"]}
+USUAL = list(ENCODINGS)
+ENCODINGS["group-vit"] = ["none"]
 MODES = ["eager", "compiled"]
 
 
@@ -57,7 +59,8 @@ def medians(
     args: argparse.Namespace, workload: str, encoding: str, tcmalloc: str | None
 ) -> dict[str, Result]:
     """For Phasor and each mode of PyTorch. They alternate, so that drift affects all alike."""
-    case = [workload, "--pos", encoding, "--precision", args.precision, "--device", args.device]
+    case = compare_gpu.case_options(workload, encoding)
+    case += ["--precision", args.precision, "--device", args.device]
     peer = [sys.executable, str(HERE / "train_speed.py"), *case]
     commands = {mode: [*peer, "--mode", mode] for mode in args.modes}
     commands["phasor"] = [str(args.phasor.resolve()), "bench", *case, "--json"]
@@ -81,7 +84,7 @@ def parse_arguments() -> argparse.Namespace:
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
     add = parser.add_argument
-    add("--workloads", nargs="+", choices=ENCODINGS, default=list(ENCODINGS), help="what to time")
+    add("--workloads", nargs="+", choices=ENCODINGS, default=USUAL, help="what to time")
     add("--modes", nargs="*", choices=compare_gpu.MODES, help="of PyTorch; by default all")
     add("--rounds", type=int, default=3, help="CPU: runs of each side; the median counts")
     add("--compile-seconds", type=float, default=200, help="GPU: after which a mode has failed")

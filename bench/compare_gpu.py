@@ -17,6 +17,13 @@ MODES = ["eager", "compiled", "reduce-overhead"]
 LARGE, LARGE_BATCH = "paper", 32
 
 
+def case_options(workload: str, encoding: str) -> list[str]:
+    """For `phasor bench` and train_speed.py alike."""
+    return (
+        ["vit", "--model", workload] if workload == "group-vit" else [workload, "--pos", encoding]
+    )
+
+
 class Job(NamedTuple):
     workload: str
     encoding: str
@@ -25,7 +32,7 @@ class Job(NamedTuple):
     def options(self, args: argparse.Namespace) -> list[str]:
         batch = ["--batch-size", str(LARGE_BATCH)] if self.workload == LARGE else []
         machine = ["--precision", args.precision, "--device", args.device]
-        return [self.workload, "--pos", self.encoding, *batch, *machine]
+        return [*case_options(self.workload, self.encoding), *batch, *machine]
 
 
 Speeds = dict[Job, float]

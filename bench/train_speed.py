@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
+from group_vit import GroupShape, GroupVit
 from models import ImageModel, Shape, TextModel
 
 WORKLOADS = {  # dim, layers, heads, ffn, vocab, tokens, batch
@@ -20,20 +21,28 @@ WORKLOADS = {  # dim, layers, heads, ffn, vocab, tokens, batch
     "paper": Shape(768, 12, 12, 3072, 32000, 1024, 1),
     "vit": Shape(192, 9, 3, 512, 100, 64, 64, "mixed", 48),
 }
+DIGITS = GroupShape()
+GROUP_VIT = Shape(DIGITS.dim, 2, DIGITS.heads, DIGITS.ffn, DIGITS.classes, 49, 64, "none")
 COMPILER_MODES = {"eager": None, "compiled": "default", "reduce-overhead": "reduce-overhead"}
 
 Step = Callable[[], None]
 
 
+def model_and_batch(s: Shape) -> tuple[torch.nn.Module, torch.Tensor, torch.Tensor]:
+    labels = torch.randint(s.vocab, (s.batch,))
+    if s.encoding == GROUP_VIT.encoding:
+        pixels = torch.randn(s.batch, DIGITS.side, DIGITS.side, DIGITS.channels)
+        return GroupVit(DIGITS), pixels, labels
+    if s.patch_values:
+        return ImageModel(s), torch.randn(s.batch, s.tokens, s.patch_values), labels
+    inputs, targets = torch.randint(s.vocab, (2, s.batch, s.tokens))
+    return TextModel(s), inputs, targets
+
+
 def make_step(s: Shape, precision: str, mode: str, device: str) -> Step:
     torch.manual_seed(0)
     with torch.device(device):
-        model = (ImageModel if s.patch_values else TextModel)(s)
-        if s.patch_values:
-            inputs = torch.randn(s.batch, s.tokens, s.patch_values)
-            targets = torch.randint(s.vocab, (s.batch,))
-        else:
-            inputs, targets = torch.randint(s.vocab, (2, s.batch, s.tokens))
+        model, inputs, targets = model_and_batch(s)
     parameters = list(model.parameters())
     optimizer = torch.optim.AdamW(parameters, 1e-4, fused=True)
 
@@ -90,7 +99,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("workload", choices=WORKLOADS)
-    add("--pos", choices=["rope", "tape", "mixed"])
+    variant = parser.add_mutually_exclusive_group()
+    variant.add_argument("--pos", choices=["rope", "tape", "mixed"])
+    variant.add_argument("--model", choices=["group-vit"], help="in place of vit, on digits")
     add("--batch-size", type=int, help="in place of the workload's")
     add("--precision", choices=["fp32", "bf16"], default="bf16")
     add("--mode", choices=COMPILER_MODES, default="eager")
@@ -98,7 +109,9 @@ def main() -> None:
     add("--steps", type=int, default=5, help="timed, after a warm-up; on a GPU, runs of steps")
     add("--wait", action="store_true", help="once compiled, print 'ready' and wait for a line")
     args = parser.parse_args()
-    s = WORKLOADS[args.workload]
+    if args.model and args.workload != "vit":
+        parser.error("only the workload vit takes --model")
+    s = GROUP_VIT if args.model else WORKLOADS[args.workload]
     s = dataclasses.replace(s, encoding=args.pos or s.encoding, batch=args.batch_size or s.batch)
     if (s.encoding == "mixed") != bool(s.patch_values):
         parser.error("vit takes --pos mixed, and the other workloads rope or tape")
