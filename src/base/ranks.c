@@ -64,18 +64,23 @@ void ranks_combine(double *values, int count, Combination combination) {
     if (ranks.mpi) ranks.mpi->combine(values, count, combination);
 }
 
+double ranks_sum(double value) {
+    ranks_combine(&value, 1, COMBINE_SUM);
+    return value;
+}
+
 double ranks_max(double value) {
     ranks_combine(&value, 1, COMBINE_MAX);
     return value;
 }
 
-bool ranks_succeed(bool ok, Error *error) {
-    int first = -(int)ranks_max(ok ? -ranks.count : -ranks.rank);
+bool ranks_share_failure(bool failed, Error *error) {
+    int first = -(int)ranks_max(failed ? -ranks.rank : -ranks.count);
     if (first < ranks.count && ranks.mpi) {
         if (first && first == ranks.rank) error_locate(error, "rank %d", first);
         ranks.mpi->broadcast(error, sizeof *error, first);
     }
-    return ok && first == ranks.count;
+    return first < ranks.count;
 }
 
 bool ranks_agree(uint64_t value) {

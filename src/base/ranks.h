@@ -57,10 +57,13 @@ struct Mpi {
 bool ranks_join(Error *error);
 
 void ranks_combine(double *values, int count, Combination combination); // in place
+double ranks_sum(double value);
 double ranks_max(double value);
 
-// True if `ok` on all ranks. Otherwise all get the error of the first that failed.
-bool ranks_succeed(bool ok, Error *error);
+// Returns whether any rank has failed. If so, all get the error of the first.
+bool ranks_share_failure(bool failed, Error *error);
+
+static inline bool ranks_succeed(bool ok, Error *error) { return !ranks_share_failure(!ok, error) && ok; }
 
 bool ranks_agree(uint64_t value); // whether all have the same
 

@@ -34,6 +34,7 @@ bool command_bench(Command *command, Error *error) {
     apply_preset(command);
     options_preset(command->options, equivariant ? DIGITS_WORKLOAD : WORKLOADS[workload]);
     options_preset(command->options, "--optimizer adamw --lr 1e-4");
+    if (!given(command, "batch-size")) s->recipe.batch_size *= ranks.count; // each takes the workload's
     s->recipe.schedule = SCHEDULE_CONSTANT;
     const Job *job =
         (workload == VIT_WORKLOAD ? image_job : text_job)((Job){.command = command}, true, error);
@@ -44,16 +45,16 @@ bool command_bench(Command *command, Error *error) {
                                   : trainer_time(trainer, 5, 2, error);
     if (!step) return false;
     if (s->profile) print_profile(trainer, trainer->step - trainer->first_timed);
-    double speed = (double)trainer->session.batch->rows / step;
+    double speed = (double)trainer->tokens / step;
     const char *pos = equivariant        ? choice_name(command->arena, VIT_KIND_NAMES, s->family - FAMILY_VIT)
                       : s->position.name ? s->position.name
                                          : "rope",
                *kernels = command->backend->kernels->name;
-    printf("%s with %s: %.0f tokens/s, %.2f ms a step (%d threads, %s)\n", s->workload, pos, speed,
-           1e3 * step, command->backend->threads, kernels);
+    printf("%s with %s: %.0f tokens/s, %.2f ms a step (%s)\n", s->workload, pos, speed, 1e3 * step,
+           workers_text(command->arena, command->backend));
     if (s->json)
-        print_json(json_pack("{ss ss sf sf sI si ss}", "workload", s->workload, "pos", pos, "tokens_per_s",
+        print_json(json_pack("{ss ss sf sf sI si si ss}", "workload", s->workload, "pos", pos, "tokens_per_s",
                              speed, "step_s", step, "parameters", (json_int_t)setup.model->weights.count,
-                             "threads", command->backend->threads, "kernels", kernels));
+                             "ranks", ranks.count, "threads", command->backend->threads, "kernels", kernels));
     return true;
 }

@@ -59,7 +59,7 @@ static void fill_recipe(Recipe *recipe, const Job *job, int64_t length) {
     int64_t width = s->stack.dim,
             tokens = min64(round_up(width * width / 16, SMALL_BATCH), s->init ? 8192 : 65536);
     if (!recipe->batch_size)
-        recipe->batch_size = job->batch_size ? job->batch_size : max64(1, tokens / length);
+        recipe->batch_size = max64(ranks.count, job->batch_size ? job->batch_size : tokens / length);
     if (recipe->rate) return;
     if (s->init)
         recipe->rate = s->tuning.kind == TUNE_ALL ? 1e-4 : 5e-4;
@@ -121,8 +121,8 @@ double estimate_step(Trainer *trainer, double seconds, Error *error) {
     const Graph *graph = trainer->session.graph;
     int64_t batch = trainer->recipe.batch_size, rows = graph->lanes * graph->slice_rows;
     double work = (double)trainer->model->weights.count * (double)graph->capacity.length; // of one sequence
-    int64_t part =
-        min64(batch, round_up((int64_t)(2e10 / work) + 1, max64(1, rows / graph->capacity.length)));
+    int64_t each = round_up((int64_t)(2e10 / work) + 1, max64(1, rows / graph->capacity.length)),
+            part = min64(batch, ranks.count * (int64_t)ranks_max((double)each));
     trainer->recipe.batch_size = part;
     trainer->recipe.rate = 1e-6;
     double step = trainer_time(trainer, 1, seconds, error),
@@ -130,7 +130,7 @@ double estimate_step(Trainer *trainer, double seconds, Error *error) {
                fmin(step, trainer->update_seconds / (double)max64(1, trainer->step - trainer->first_timed));
     trainer->recipe.batch_size = batch;
     trainer->next_step = -1;
-    return (step - update) * (double)batch / (double)part + update;
+    return step ? ranks_max((step - update) * (double)batch / (double)part + update) : 0;
 }
 
 // What the current settings would achieve.
@@ -154,7 +154,7 @@ static bool try_settings(Trial *trial, const Job *job, double deadline, Error *e
     if (deadline > 0) {
         double step = estimate_step(trainer, fmin(2, (deadline - seconds_now()) / 100), error);
         if (!step) return false;
-        double left = deadline - seconds_now(), validation = 0;
+        double left = -ranks_max(seconds_now() - deadline), validation = 0;
         steps = 0.96 * left / step; // 4% is kept for validation along the way, and for noise
         trainer->recipe.steps = (int64_t)steps;
         if (setup.validation) // in steps: an example costs a third of what it does in training
@@ -178,7 +178,8 @@ static bool fit_steps(Trial *trial, const Job *job, double deadline, Error *erro
     bool may_shrink = deadline > 0 && !s->recipe.batch_size && !job->batch_size;
     if (!try_settings(trial, job, deadline, error)) return false;
     if (may_shrink && trial->steps < FEWEST_STEPS) {
-        int64_t batch = s->recipe.batch_size, least = min64(batch, ceil_div(SMALL_BATCH, s->seq_len));
+        int64_t batch = s->recipe.batch_size,
+                least = min64(batch, max64(ranks.count, ceil_div(SMALL_BATCH, s->seq_len)));
         s->recipe.batch_size = max64(least, batch * trial->steps / FEWEST_STEPS);
         if (s->recipe.batch_size < batch && !try_settings(trial, job, deadline, error)) return false;
     }

@@ -70,7 +70,7 @@ static bool run(const Entry *entry, Command *command, int count, char **words, E
     }
     if (!parsed) return false;
     settings->backend.gpu = ranks.local;
-    if (ranks.count > 1 && !(entry->bit & COMPARE))
+    if (ranks.count > 1 && !(entry->bit & (TRAIN | COMPARE | BENCH)))
         return FAIL_USAGE(error, "only train, compare and bench use several ranks; run %s as one process",
                           entry->name);
     if (entry->bit & LOADS && !settings->model && !settings->predictions)

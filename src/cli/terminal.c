@@ -101,3 +101,9 @@ const char *time_text(Arena *arena, double seconds) {
     if (seconds < 3600) return arena_format(arena, "%.0fm %02.0fs", floor(seconds / 60), fmod(seconds, 60));
     return arena_format(arena, "%.0fh %02.0fm", floor(seconds / 3600), floor(fmod(seconds, 3600) / 60));
 }
+
+const char *workers_text(Arena *arena, const Backend *backend) {
+    return arena_format(arena, "%s%d threads, %s",
+                        ranks.count > 1 ? arena_format(arena, "%d ranks of ", ranks.count) : "",
+                        backend->threads, backend->kernels->name);
+}

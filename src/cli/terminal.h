@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/json.h"
+#include "kernels/backend.h"
 
 void note(const char *format, ...) PRINTF_LIKE(1, 2);
 void complain(const char *message); // of a failure, from any rank
@@ -20,3 +21,4 @@ json_t *ids_json(const int32_t *ids, int64_t count);
 const char *count_text(Arena *arena, double count);
 const char *bytes_text(Arena *arena, double bytes);
 const char *time_text(Arena *arena, double seconds);
+const char *workers_text(Arena *arena, const Backend *backend); // "2 ranks of 8 threads, avx2_fp32"

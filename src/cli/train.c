@@ -8,6 +8,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
@@ -26,11 +27,13 @@ static void ask_to_stop(int number) {
     if (number == SIGINT && time(NULL) > first + 1) _exit(128 + SIGINT);
 }
 
-// A terminal that hangs up stops the run too, except under nohup.
+// A terminal that hangs up stops the run too, except under nohup. Launchers pass SIGUSR1 on without
+// killing the job straight afterwards.
 static void catch_signals(void) {
     struct sigaction action = {.sa_handler = ask_to_stop, .sa_flags = SA_RESTART}, before;
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
+    sigaction(SIGUSR1, &action, NULL);
     sigaction(SIGHUP, NULL, &before);
     if (before.sa_handler != SIG_IGN) sigaction(SIGHUP, &action, NULL);
 }
@@ -137,7 +140,9 @@ static const char *find_source(Command *command, Error *error) {
     static const char OWN[] = "preset dim layers heads kv-heads head-dim ffn tie tokenizer vocab-size "
                               "patch pooling block";
     Settings *s = command->settings;
-    const char *folder = find_model(command, s->init, error);
+    const char *folder = ranks.rank ? NULL : find_model(command, s->init, error); // one download serves all
+    if (!ranks_succeed(ranks.rank || folder, error)) return NULL;
+    if (ranks.rank) folder = find_model(command, s->init, error);
     const json_t *config = folder ? folder_config(command->arena, folder, error) : NULL;
     if (!config || !refuse_options(command, OWN, "with --init, whose model has its own", error)) return NULL;
     bool images = json_member(config, "image_size");
@@ -209,8 +214,31 @@ static bool train_and_report(Command *command, Run *run, Trainer *trainer, const
     }
     if (s->profile) print_profile(trainer, progress.steps);
     print_result(command, &loop);
-    if (trainer->step < s->recipe.steps) command->stopped_by = stop_signal;
+    command->stopped_by = loop.stopped_by;
     return true;
+}
+
+// Ranks find their data, their tokenizer and their checkpoint each by themselves. `progress` stands for how
+// far they find the run.
+static bool check_ranks(const Job *job, int64_t progress, Error *error) {
+    char *options = json_dumps(options_save(job->command->options), JSON_SORT_KEYS);
+    uint64_t hash = hash_bytes(job->data_hash + progress, options, options ? (int64_t)strlen(options) : 0);
+    free(options);
+    return ranks_agree(hash) ||
+           FAIL(error, "the ranks differ in their data, their options or their checkpoint; give all the same "
+                       "command, on a file system that they share");
+}
+
+// A folder that exists is locked now. A new one is made only once nothing is left to refuse.
+static bool claim_folder(Run **run, const Command *command, Error *error) {
+    const Settings *s = command->settings;
+    return s->dry_run || ranks.rank ||
+           (folder_is_writable(s->out, error) &&
+            (!path_exists(s->out) || (*run = run_open(command->arena, s->out, error))));
+}
+
+static bool begin_run(Run *run, const Job *job, const Model *model, json_t *record, Error *error) {
+    return ranks.rank || (run_begin(run, record, error) && job->describe(model, run->folder, error));
 }
 
 bool command_train(Command *command, Error *error) {
@@ -219,13 +247,12 @@ bool command_train(Command *command, Error *error) {
     json_t *record = NULL;
     Run *run = NULL;
     signal(SIGPIPE, SIG_IGN); // a run outlives whatever reads its progress
-    if (!find_run(&record, command, error) || !(command->backend = backend_open(arena, &s->backend, error)))
-        return false;
-    // A folder that exists is locked now. A new one is made only once nothing is left to refuse.
-    if (!s->dry_run && !folder_is_writable(s->out, error)) return false;
-    if (!s->dry_run && path_exists(s->out) && !(run = run_open(arena, s->out, error))) return false;
+    bool ready = find_run(&record, command, error) &&
+                 (command->backend = backend_open(arena, &s->backend, error)) &&
+                 claim_folder(&run, command, error);
+    if (!ranks_succeed(ready, error)) return false;
     const Job *job = open_job(command, error);
-    if (!job) return false;
+    if (!ranks_succeed(job, error) || !check_ranks(job, record ? job->resuming : -1, error)) return false;
     const char *hash = arena_format(arena, "%016" PRIx64, job->data_hash);
     if (record && !json_equal(json_member(record, "data_hash"), json_keep(arena, json_string(hash))))
         return FAIL(error,
@@ -237,22 +264,20 @@ bool command_train(Command *command, Error *error) {
     Setup setup;
     Trainer *trainer = job_trainer(&setup, job, arena, true, error);
     if (!trainer) return false;
-    note("Model: %s parameters, width %" PRId64 "; %" PRId64 " steps of %" PRId64 " x %" PRId64
-         " tokens; %d threads, %s",
+    note("Model: %s parameters, width %" PRId64 "; %" PRId64 " steps of %" PRId64 " x %" PRId64 " tokens; %s",
          count_text(arena, (double)setup.model->weights.count), s->stack.dim, s->recipe.steps,
-         s->recipe.batch_size, setup.train->capacity.length, command->backend->threads,
-         command->backend->kernels->name);
+         s->recipe.batch_size, setup.train->capacity.length, workers_text(arena, command->backend));
     if (s->dry_run) return dry_run(command, trainer, error);
 
     catch_signals();
     if (!run) {
         run = run_open(arena, s->out, error);
-        if (!run || (!s->overwrite && !run_folder_is_free(s->out, error))) return false;
+        if (!run || (!s->overwrite && !ranks.rank && !run_folder_is_free(s->out, error))) return false;
     }
     if (!record)
         record = json_keep(
             arena, json_pack("{sO ss}", "options", options_save(command->options), "data_hash", hash));
-    bool ready = job->resuming ? run_resume(run, trainer, error)
-                               : run_begin(run, record, error) && job->describe(setup.model, s->out, error);
-    return ready && train_and_report(command, run, trainer, setup.validation, error);
+    ready = job->resuming ? run_resume(run, trainer, error) : begin_run(run, job, setup.model, record, error);
+    return ranks_succeed(ready, error) && check_ranks(job, trainer->step, error) &&
+           train_and_report(command, run, trainer, setup.validation, error);
 }

@@ -10,6 +10,14 @@ Backend *backend_open(Arena *arena, const BackendConfig *config, Error *error) {
     return absent && config->device == DEVICE_AUTO ? cpu_open(arena, config, error) : gpu;
 }
 
+bool backend_connect(Backend *backend, Error *error) {
+    if (!ranks.mpi || backend->exchange) return true;
+    if (!ranks_agree(2 * backend->kernels->operand + backend->discrete))
+        return FAIL_USAGE(error,
+                          "the ranks differ in their devices or precisions; give --device and --precision");
+    return backend->connect(backend, error);
+}
+
 bool backend_check_memory(const Backend *backend, double bytes, const char *what, const char *remedy,
                           Error *error) {
     if (!backend->discrete) return memory_check(bytes, what, remedy, error);

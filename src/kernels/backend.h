@@ -5,7 +5,7 @@
 #pragma once
 
 #include "base/arena.h"
-#include "base/error.h"
+#include "base/ranks.h"
 #include "kernels/kernels.h"
 
 // One thread's view of a run. The threads form equal teams, one for each lane of work. On a GPU a team is a
@@ -52,6 +52,12 @@ struct Backend {
     // By backend_finish, adds the team's time since its last mark to *seconds, unless that is NULL. Slows the
     // run.
     void (*mark)(Team *, double *seconds);
+
+    // Between ranks. An exchange starts after the runs so far and overlaps the next ones; those that follow
+    // `settle` see its result.
+    bool (*connect)(Backend *, Error *); // sets the other two
+    void (*exchange)(Backend *, const Share *list, int64_t count, Direction);
+    void (*settle)(Backend *);
 };
 
 typedef enum { DEVICE_AUTO, DEVICE_CPU, DEVICE_CUDA } Device;
@@ -66,6 +72,9 @@ typedef struct {
 } BackendConfig;
 
 Backend *backend_open(Arena *arena, const BackendConfig *config, Error *error);
+
+// Under a launcher, joins the ranks' back ends, unless they are joined. All ranks must call it.
+bool backend_connect(Backend *backend, Error *error);
 
 // `lanes` divides backend->lanes.
 static inline void backend_run(Backend *backend, int lanes, Work *work, void *context) {

@@ -36,6 +36,7 @@ int64_t batch_lay_out(Batch *b, Capacity c, int64_t slot_bytes, char *block) {
 
 void batch_clear(Batch *b) {
     b->rows = b->groups = b->targets = b->sequences = b->first_place = b->places = 0;
+    b->earlier = b->elsewhere = (Amount){0};
 }
 
 int64_t batch_add_sequence(Batch *b, Sequence s) {
@@ -61,4 +62,16 @@ void batch_add_target(Batch *b, int64_t row, int32_t target) {
     b->target_row[b->targets] = (int32_t)row;
     b->target[b->targets] = b->other_target[b->targets] = target;
     b->other_share[b->targets++] = 0;
+}
+
+static Amount without_own(const Batch *b, Combination combination) {
+    double sums[] = {(double)b->sequences, (double)b->rows, (double)b->targets};
+    ranks_combine(sums, COUNT(sums), combination);
+    return (Amount){(int64_t)sums[0] - b->sequences, (int64_t)sums[1] - b->rows,
+                    (int64_t)sums[2] - b->targets};
+}
+
+void batch_join_ranks(Batch *b) {
+    b->earlier = without_own(b, COMBINE_RUNNING_SUM);
+    b->elsewhere = without_own(b, COMBINE_SUM);
 }

@@ -22,6 +22,10 @@ typedef struct {
 } Capacity;
 
 typedef struct {
+    int64_t sequences, rows, targets;
+} Amount;
+
+typedef struct {
     int64_t rows, groups, targets;
     int32_t *token;          // [rows]
     float *features;         // [rows, features]
@@ -39,6 +43,8 @@ typedef struct {
     double *coordinates; // [places, axes], from first_place on
     int64_t length;      // of the whole request, which fixes the scalings that depend on it
     Random key;          // for what training draws: dropout, offsets
+
+    Amount earlier, elsewhere; // of a step's batch: what the ranks before this one have, and all the others
 
     float *loss;        // [targets], in nats; or the mean squared error
     int32_t *predicted; // [targets]
@@ -64,3 +70,8 @@ void batch_clear(Batch *batch);
 // Returns the sequence's first row. The caller fills in its tokens or features.
 int64_t batch_add_sequence(Batch *batch, Sequence sequence);
 void batch_add_target(Batch *batch, int64_t row, int32_t target);
+
+void batch_join_ranks(Batch *batch); // makes the ranks' batches the parts of one, in order
+
+// What the summed loss is divided by.
+static inline int64_t batch_all_targets(const Batch *b) { return b->targets + b->elsewhere.targets; }

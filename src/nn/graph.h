@@ -210,4 +210,15 @@ void graph_prepare(Graph *graph, Batch *batch);
 void graph_start(Graph *graph, Batch *batch);
 void graph_finish(Graph *graph, Batch *batch);
 
+typedef LIST(Share) Shares;
+
+// A part of graph_start: the backward pass of each lane's last slice, from node `end` - 1 down to `first`.
+// The stage with the last node also does all that comes before, and the one with node 0 all that follows.
+typedef struct {
+    int64_t first, end;
+    Shares gradients; // that it finishes, and sums over the lanes
+} Stage;
+
+void graph_start_stage(Graph *graph, Batch *batch, const Stage *stage);
+
 void graph_fetch_results(const Graph *graph, const Batch *batch); // for graph_start

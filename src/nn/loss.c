@@ -21,7 +21,7 @@ static void run_slabs(const Call *c, bool training) {
                                                            .other = b->other_target + at,
                                                            .other_share = b->other_share + at,
                                                            .smoothing = *(float *)c->node->settings,
-                                                           .scale = 1 / (float)b->targets,
+                                                           .scale = 1 / (float)batch_all_targets(b),
                                                            .loss = b->loss + at,
                                                            .predicted = b->predicted + at});
         if (training)
@@ -61,7 +61,7 @@ static void error_forward(const Call *c) {
 }
 
 static void error_backward(const Call *c) {
-    float scale = (float)(2 / ((double)c->batch->targets * (double)c->graph->capacity.values));
+    float scale = (float)(2 / ((double)batch_all_targets(c->batch) * (double)c->graph->capacity.values));
     Matrix din = c->din[0];
     error_forward(c);
     c->kernels->gather(c->team, din, c->in[0], (Index){0}, scale);

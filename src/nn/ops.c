@@ -203,7 +203,12 @@ static Dropout dropout_of(const Call *c) {
     if (!dropout.rate) return dropout;
     Random stream = random_at(c->batch->key, dropout.key);
     dropout.key = (uint32_t)random_bits(&stream);
-    dropout.first_row = tensor_span(c->node->out[0], c->batch, &c->slice).first;
+    const Tensor *t = c->node->out[0];
+    const Amount earlier = c->batch->earlier;
+    dropout.first_row =
+        tensor_span(t, c->batch, &c->slice).first + (t->extent == PER_ROW      ? earlier.rows
+                                                     : t->extent == PER_TARGET ? earlier.targets
+                                                                               : earlier.sequences * t->each);
     return dropout;
 }
 

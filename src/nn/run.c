@@ -6,7 +6,9 @@ typedef struct {
     Graph *graph;
     const Batch *batch;
     Batch resident;
-    int lanes; // that have work
+    int lanes;          // that have work
+    const Stage *stage; // NULL for the whole
+    int64_t first, end; // the nodes of the last slice's backward pass
 } Run;
 
 // One thread's place in a run.
@@ -109,6 +111,7 @@ static void run_node(const Pass *pass, Node *node, bool backward) {
     double start = timed ? seconds_now() : 0;
     call_node(pass, node, backward);
     if (timed) node->seconds[backward] += seconds_now() - start;
+    if (timed && pass->run->stage) ranks.mpi->nudge(); // on the main thread
     if (marked) backend->mark(worker->team, node->seconds + backward);
 }
 
@@ -120,15 +123,19 @@ static void run_forward(const Pass *pass, bool common, int64_t first, int64_t en
     }
 }
 
-static void run_backward(const Pass *pass, bool common) {
+static void run_backward(const Pass *pass, bool common, int64_t first, int64_t end) {
     Node *const *nodes = pass->run->graph->nodes.items;
-    for (int64_t count = pass->run->graph->nodes.count, end = count, first = count; end > 0; end = first) {
-        while (first > 0 && nodes[first - 1]->segment == nodes[end - 1]->segment) first--;
-        if (!common && end < count) run_forward(pass, false, first, end);
-        for (int64_t i = end - 1; i >= first; i--)
-            if (nodes[i]->common == common && nodes[i]->has_backward) run_node(pass, nodes[i], true);
+    for (int64_t i = end - 1; i >= first; i--) {
+        if (!common && i + 1 < pass->run->graph->nodes.count && nodes[i]->segment != nodes[i + 1]->segment) {
+            int64_t start = i;
+            while (start > 0 && nodes[start - 1]->segment == nodes[i]->segment) start--;
+            run_forward(pass, false, start, i + 1);
+        }
+        if (nodes[i]->common == common && nodes[i]->has_backward) run_node(pass, nodes[i], true);
     }
 }
+
+static bool begins(const Run *run) { return run->end == run->graph->nodes.count; }
 
 // How many of the sorted values are below the limit.
 static int64_t count_below(const int32_t *values, int64_t count, int64_t limit) {
@@ -180,10 +187,12 @@ static void run_lane(const Worker *worker, void *context) {
         next = group + 1;
         while (next < end && b->group_start[next] - row < even && b->group_start[next + 1] - row <= most)
             next++;
-        pass.slice = slice_of(b, group, next);
-        run_forward(&pass, false, 0, run->graph->nodes.count);
-        run_backward(&pass, false);
-        await_aside(&pass);
+        if (next == end || begins(run)) {
+            pass.slice = slice_of(b, group, next);
+            if (begins(run)) run_forward(&pass, false, 0, run->end);
+            run_backward(&pass, false, next == end ? run->first : 0, run->end);
+            await_aside(&pass);
+        }
         pass.later_slice = true;
     }
 }
@@ -191,6 +200,7 @@ static void run_lane(const Worker *worker, void *context) {
 static void run_common(const Worker *worker, void *context) {
     const Pass pass = {context, worker, .later_slice = false};
     const Graph *graph = pass.run->graph;
+    if (!begins(pass.run)) return;
     if (graph->watches)
         worker->kernels->add(worker->team,
                              matrix_of(((Totals *)graph->totals.device)->watched, 1, graph->lanes),
@@ -206,17 +216,26 @@ static void sum_lanes(const Pass *pass, double *squares, int64_t first, int64_t 
     pass->worker->kernels->reduce(pass->worker->team, squares, copies);
 }
 
+static void finish_common(const Pass *pass) {
+    const Graph *graph = pass->run->graph;
+    for (int64_t i = 0; i < graph->tensors.count && pass->run->lanes > 1; i++) {
+        const Tensor *t = graph->tensors.items[i];
+        if (t->summed_over_lanes && !t->weight)
+            sum_lanes(pass, NULL, t->gradient.offset / 4, view(pass, t, true).rows * t->cols);
+    }
+    run_backward(pass, true, 0, graph->nodes.count);
+}
+
 static void finish_gradients(const Worker *worker, void *context) {
     const Pass pass = {context, worker, .later_slice = false};
     const Graph *graph = pass.run->graph;
+    const Stage *stage = pass.run->stage;
     if (!graph->capacity.training) return;
-    for (int64_t i = 0; i < graph->tensors.count && pass.run->lanes > 1; i++) {
-        const Tensor *t = graph->tensors.items[i];
-        if (t->summed_over_lanes && !t->weight)
-            sum_lanes(&pass, NULL, t->gradient.offset / 4, view(&pass, t, true).rows * t->cols);
-    }
-    run_backward(&pass, true);
-    sum_lanes(&pass, &((Totals *)graph->totals.device)->squares, 0, graph->weights->capacity);
+    if (!pass.run->first) finish_common(&pass);
+    if (!stage) sum_lanes(&pass, &((Totals *)graph->totals.device)->squares, 0, graph->weights->capacity);
+    for (int64_t i = 0; stage && pass.run->lanes > 1 && i < stage->gradients.count; i++)
+        sum_lanes(&pass, NULL, stage->gradients.items[i].data - graph->gradients,
+                  stage->gradients.items[i].count);
 }
 
 static void run_whole(const Worker *worker, void *run) {
@@ -225,9 +244,15 @@ static void run_whole(const Worker *worker, void *run) {
     finish_gradients(worker, run);
 }
 
-void graph_start(Graph *graph, Batch *batch) {
+void graph_start_stage(Graph *graph, Batch *batch, const Stage *stage) {
     Backend *backend = graph->weights->backend;
-    Run run = {graph, batch, *batch, (int)min64(graph->lanes, batch->groups)};
+    Run run = {graph,
+               batch,
+               *batch,
+               (int)min64(graph->lanes, batch->groups),
+               stage,
+               .first = stage ? stage->first : 0,
+               .end = stage ? stage->end : graph->nodes.count};
     if (!run.lanes) return;
     batch_lay_out(&run.resident, graph->capacity, graph->slot_bytes, batch->memory.device);
     if (graph->lanes == 1) {
@@ -237,8 +262,10 @@ void graph_start(Graph *graph, Batch *batch) {
         backend_run(backend, graph->lanes, run_lane, &run);
         backend_run(backend, 1, finish_gradients, &run);
     }
-    graph_fetch_results(graph, batch);
+    if (!run.first) graph_fetch_results(graph, batch);
 }
+
+void graph_start(Graph *graph, Batch *batch) { graph_start_stage(graph, batch, NULL); }
 
 void graph_run(Graph *graph, Batch *batch) {
     graph_prepare(graph, batch);

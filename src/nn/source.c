@@ -33,21 +33,30 @@ static void count(Tally *tally, const Batch *b, const Source *source) {
     }
 }
 
+static void sum_over_ranks(Tally *t) {
+    int64_t *counts[] = {&t->examples, &t->correct, &t->targets, &t->bytes};
+    for (int64_t i = 0; i < COUNT(counts); i++) *counts[i] = (int64_t)ranks_sum((double)*counts[i]);
+    t->loss = ranks_sum(t->loss);
+    t->squared_error = ranks_sum(t->squared_error);
+}
+
 bool measure(Tally *tally, Session session, const Measurement *m, Error *error) {
     SCOPED_ARENA(scratch);
     const Source *source = m->source;
     int64_t all = source->examples ? source->examples : m->examples,
-            wanted = m->examples ? min64(m->examples, all) : all;
+            wanted = m->examples ? min64(m->examples, all) : all, end = ranks_first(wanted, ranks.rank + 1);
     int64_t most = session.graph->capacity.sequences, *numbers = NEW(&scratch, int64_t, most);
+    bool ok = true;
     *tally = (Tally){0};
-    for (int64_t first = 0; first < wanted; first += most) {
-        int64_t size = min64(most, wanted - first);
+    for (int64_t first = ranks_first(wanted, ranks.rank); first < end; first += most) {
+        int64_t size = min64(most, end - first);
         for (int64_t i = 0; i < size; i++) numbers[i] = (int64_t)((__int128)(first + i) * all / wanted);
         batch_clear(session.batch);
-        if (!source->fill(source, session.batch, numbers, size, error)) return false;
+        if (!(ok = source->fill(source, session.batch, numbers, size, error))) break;
         graph_run(session.graph, session.batch);
         count(tally, session.batch, source);
         if (m->observe) m->observe(m->context, session.batch);
     }
-    return true;
+    sum_over_ranks(tally);
+    return ranks_succeed(ok, error);
 }

@@ -36,4 +36,6 @@ typedef struct {
 
 // A session for measuring a source, with batches of a size that runs fast.
 bool measure_start(Session *session, Model *model, Arena *arena, const Source *source, Error *error);
+
+// The ranks share the examples, and all get the whole tally.
 bool measure(Tally *tally, Session session, const Measurement *measurement, Error *error);

@@ -9,7 +9,8 @@ Weight *weights_declare(Weights *weights, const WeightSpec *spec) {
     const json_t *place = json_object_get(weights->places, spec->parts[0].name);
     if (place) return weights->list.items[json_integer_value(place)];
     Weight *weight = NEW(weights->arena, Weight, 1);
-    *weight = (Weight){*spec, matrix_of(NULL, 0, spec->cols), .offset = weights->capacity};
+    *weight = (Weight){*spec, matrix_of(NULL, 0, spec->cols), .number = weights->list.count,
+                       .offset = weights->capacity};
     EACH_PART (part, weight) {
         weight->spec.parts[part - weight->spec.parts].name = arena_format(weights->arena, "%s", part->name);
         weight->value.rows += part->rows;

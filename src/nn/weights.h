@@ -47,6 +47,7 @@ struct Weight {
     Matrix resident; // the back end's
     Packed packed;
     bool wants_transposed, wants_plain; // packed copies
+    int64_t number;                     // in the list
     int64_t offset;                     // in a block of gradients
     const Weight *down,
         *up; // LoRA: each part acts as itself + LORA_SCALE up down; [parts x rank, cols], [rows, rank]

@@ -42,10 +42,10 @@ static json_t *validate(Loop *loop, Session session, int64_t examples, Error *er
 // Other programs on the machine add to a step's seconds, but hardly to its core seconds.
 static void log_step(const Loop *loop, double seconds, double core_seconds) {
     const Trainer *t = loop->trainer;
-    json_t *line = json_pack("{sI sf sf sf sI sf sf}", "step", (json_int_t)t->step, "loss", t->loss, "lr",
-                             recipe_rate(&t->recipe, t->step - 1), "gradient_norm",
-                             t->session.graph->gradient_norm, "tokens", (json_int_t)t->session.batch->rows,
-                             "seconds", seconds, "core_seconds", core_seconds);
+    json_t *line =
+        json_pack("{sI sf sf sf sI sf sf}", "step", (json_int_t)t->step, "loss", t->loss, "lr",
+                  recipe_rate(&t->recipe, t->step - 1), "gradient_norm", t->session.graph->gradient_norm,
+                  "tokens", (json_int_t)t->tokens, "seconds", seconds, "core_seconds", core_seconds);
     if (t->state_size) json_object_set_new(line, "largest_state", json_real(t->state_size));
     run_log(loop->run, line);
 }
@@ -65,9 +65,9 @@ bool train(Loop *loop, Error *error) {
         double start = seconds_now(), core_start = core_seconds_now();
         if (!trainer_gradients(t, error)) return false;
         // Weights are saved only here, once they have given a finite loss.
-        bool stopping = *loop->stop;
-        bool due =
-            loop->save_every ? t->step && t->step % loop->save_every == 0 : start - saved_at > SAVE_SECONDS;
+        bool stopping = (loop->stopped_by = (int)ranks_max(*loop->stop));
+        bool due = loop->save_every ? t->step && t->step % loop->save_every == 0
+                                    : ranks_max(start - saved_at) > SAVE_SECONDS;
         if (stopping || due) {
             double before = seconds_now(), core_before = core_seconds_now();
             if (!run_save(loop->run, t, error)) return false;
@@ -79,7 +79,7 @@ bool train(Loop *loop, Error *error) {
         trainer_update(t);
         double seconds = seconds_now() - start;
         loop->seconds += seconds;
-        loop->tokens += t->session.batch->rows;
+        loop->tokens += t->tokens;
         log_step(loop, seconds, core_seconds_now() - core_start);
         const json_t *result = NULL;
         if (validation_is_due(loop)) {

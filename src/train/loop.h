@@ -11,7 +11,7 @@ typedef struct {
     const Source *validation;          // may be NULL
     int64_t validate_every;            // steps; 0 for only at the end
     int64_t save_every;                // steps; 0 for every ten minutes
-    const volatile sig_atomic_t *stop; // once it is set, the loop saves and returns
+    const volatile sig_atomic_t *stop; // once a signal sets it on any rank, the loop saves and returns
 
     // After each step, and with `validation` after each of those.
     void (*report)(void *context, const Trainer *trainer, const json_t *validation);
@@ -20,6 +20,7 @@ typedef struct {
     // Results.
     int64_t tokens; // trained on in this call,
     double seconds; // in steps that took this long
+    int stopped_by; // that signal, or 0
     json_t *final;  // the last validation, in the run's arena
 } Loop;
 

@@ -65,6 +65,9 @@ static void close_descriptor(void *descriptor) { close(*(int *)descriptor); }
 static void close_stream(void *stream) { fclose(stream); }
 
 Run *run_open(Arena *arena, const char *folder, Error *error) {
+    Run *run = NEW(arena, Run, 1);
+    *run = (Run){arena, folder, .saved_step = -1};
+    if (ranks.rank) return run;
     if (!folder_create(folder, error)) return NULL;
     int *lock = NEW(arena, int, 1);
     if ((*lock = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0) {
@@ -77,8 +80,6 @@ Run *run_open(Arena *arena, const char *folder, Error *error) {
                   folder);
         return NULL;
     }
-    Run *run = NEW(arena, Run, 1);
-    *run = (Run){arena, folder, .saved_step = -1};
     return run;
 }
 
@@ -148,15 +149,17 @@ bool run_resume(Run *run, Trainer *trainer, Error *error) {
         return FAIL(error, "%s is missing; restore it, or start a new run with --init", path);
     if (!read_count(&metrics_bytes, &state, &scratch, path, "metrics_bytes", error)) return false;
     trainer->step = run->saved_step;
-    return optimizer_load(&trainer->optimizer, &state, error) && open_metrics(run, metrics_bytes, error) &&
-           prune(run, error);
+    return optimizer_load(&trainer->optimizer, &state, error) &&
+           (ranks.rank || (open_metrics(run, metrics_bytes, error) && prune(run, error)));
 }
 
 void run_log(Run *run, json_t *line) {
-    json_dumpf(line, run->metrics, JSON_REAL_PRECISION(7));
-    fputc('\n', run->metrics);
-    fflush(run->metrics);
-    events_add(run->events, line);
+    if (!ranks.rank) {
+        json_dumpf(line, run->metrics, JSON_REAL_PRECISION(7));
+        fputc('\n', run->metrics);
+        fflush(run->metrics);
+        events_add(run->events, line);
+    }
     json_decref(line);
 }
 
@@ -164,17 +167,23 @@ static const json_t *count_metadata(Arena *arena, const char *key, int64_t count
     return json_keep(arena, json_pack("{ss}", key, arena_format(arena, "%" PRId64, count)));
 }
 
+static bool sync_metrics(const Run *run, Error *error) {
+    SCOPED_ARENA(scratch);
+    return !(fflush(run->metrics) || ferror(run->metrics) || fsync(fileno(run->metrics))) ||
+           FAIL(error, "cannot write %s: %s", path_join(&scratch, run->folder, "metrics.jsonl"),
+                strerror(errno));
+}
+
 bool run_save(Run *run, const Trainer *trainer, Error *error) {
     if (trainer->step == run->saved_step) return true;
     SCOPED_ARENA(scratch);
-    if (fflush(run->metrics) || ferror(run->metrics) || fsync(fileno(run->metrics)))
-        return FAIL(error, "cannot write %s: %s", path_join(&scratch, run->folder, "metrics.jsonl"),
-                    strerror(errno));
-    if (!optimizer_save(&trainer->optimizer, optimizer_path(&scratch, run, trainer->step),
-                        count_metadata(&scratch, "metrics_bytes", ftell(run->metrics)), error) ||
-        !weights_save(&trainer->model->weights, path_join(&scratch, run->folder, "model.safetensors"),
-                      STORED_F32, count_metadata(&scratch, "step", trainer->step), error))
-        return false;
-    run->saved_step = trainer->step;
-    return prune(run, error);
+    if (!ranks_succeed(ranks.rank || sync_metrics(run, error), error)) return false;
+    const json_t *metrics = count_metadata(&scratch, "metrics_bytes", ranks.rank ? 0 : ftell(run->metrics));
+    bool saved =
+        optimizer_save(&trainer->optimizer, optimizer_path(&scratch, run, trainer->step), metrics, error) &&
+        (ranks.rank ||
+         weights_save(&trainer->model->weights, path_join(&scratch, run->folder, "model.safetensors"),
+                      STORED_F32, count_metadata(&scratch, "step", trainer->step), error));
+    if (saved) run->saved_step = trainer->step;
+    return ranks_succeed(saved && (ranks.rank || prune(run, error)), error);
 }

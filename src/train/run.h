@@ -1,7 +1,7 @@
 // A run's folder: train.json, metrics.jsonl, and the checkpoint.
 //
 // A checkpoint is optimizer-STEP.safetensors and model.safetensors. The second names the step, so its rename
-// commits both.
+// commits both. Every rank opens, resumes and saves a run, but only rank 0 touches its folder.
 #pragma once
 
 #include "train/trainer.h"
@@ -13,8 +13,8 @@ enum { RUN_FORMAT_VERSION = 1 };
 typedef struct {
     Arena *arena;
     const char *folder;
-    FILE *metrics, *events;
-    int64_t saved_step; // -1 if there is no checkpoint
+    FILE *metrics, *events; // rank 0's
+    int64_t saved_step;     // -1 if there is no checkpoint
 } Run;
 
 bool run_was_started(const char *folder);
@@ -29,7 +29,7 @@ bool run_folder_is_free(const char *folder, Error *error);
 // Creates the folder if need be, and locks it until the arena is freed.
 Run *run_open(Arena *arena, const char *folder, Error *error);
 
-// Removes any earlier run, and writes the record.
+// For rank 0. Removes any earlier run, and writes the record.
 bool run_begin(Run *run, json_t *record, Error *error);
 
 // Takes the step and the optimiser's state from the checkpoint, and cuts the metrics back to it.

@@ -15,11 +15,19 @@ double recipe_rate(const Recipe *r, int64_t step) {
 }
 
 Trainer *trainer_plan(Arena *arena, Model *model, const Source *source, const Recipe *recipe, Error *error) {
+    if (recipe->batch_size < ranks.count) {
+        error_set(error, true,
+                  "a batch of %" PRId64
+                  " cannot be shared among %d ranks; raise --batch-size, or start fewer",
+                  recipe->batch_size, ranks.count);
+        return NULL;
+    }
+    if (!backend_connect(model->weights.backend, error)) return NULL;
     Trainer *t = NEW(arena, Trainer, 1);
     *t = (Trainer){*recipe, model, source,
                    .optimizer = optimizer_plan(arena, &model->weights, &recipe->optimizer)};
     Capacity capacity = source->capacity;
-    capacity.sequences = recipe->batch_size;
+    capacity.sequences = ceil_div(recipe->batch_size, ranks.count);
     capacity.training = true;
     capacity.recompute = recipe->recompute;
     t->session.graph = model_plan(model, arena, capacity, optimizer_bytes(&t->optimizer), error);
@@ -35,18 +43,22 @@ bool trainer_allocate(Trainer *t, Error *error) {
     if (!model_check(t->model, graph, error)) return false;
     graph_allocate(graph);
     optimizer_allocate(&t->optimizer, graph->arena);
+    t->exchange = ranks.mpi ? exchange_open(graph, &t->optimizer) : NULL;
     t->session.batch = graph_batch(graph);
     t->next = graph->weights->backend->discrete ? graph_batch(graph) : NULL;
     t->next_step = -1;
-    t->numbers = NEW(graph->arena, int64_t, t->recipe.batch_size);
+    t->numbers = NEW(graph->arena, int64_t, graph->capacity.sequences);
     return true;
 }
 
 static bool prepare_batch(Trainer *t, Batch *batch, int64_t step, Error *error) {
-    for (int64_t i = 0; i < t->recipe.batch_size; i++) t->numbers[i] = step * t->recipe.batch_size + i;
+    const int64_t all = t->recipe.batch_size, first = ranks_first(all, ranks.rank),
+                  count = ranks_first(all, ranks.rank + 1) - first;
+    for (int64_t i = 0; i < count; i++) t->numbers[i] = step * all + first + i;
     batch_clear(batch);
     batch->key = random_at(random_named(t->recipe.seed, "step"), step);
-    if (!t->source->fill(t->source, batch, t->numbers, t->recipe.batch_size, error)) return false;
+    if (!ranks_succeed(t->source->fill(t->source, batch, t->numbers, count, error), error)) return false;
+    batch_join_ranks(batch);
     graph_prepare(t->session.graph, batch);
     return true;
 }
@@ -61,13 +73,14 @@ bool trainer_gradients(Trainer *t, Error *error) {
     } else if (!prepare_batch(t, batch, t->step, error)) {
         return false;
     }
-    graph_start(graph, batch);
+    t->exchange ? exchange_start(t->exchange, batch) : graph_start(graph, batch);
     // A failure comes again, and is reported, at its own step.
     t->next_step = t->next && prepare_batch(t, t->next, t->step + 1, &(Error){0}) ? t->step + 1 : -1;
-    graph_finish(graph, batch);
+    t->exchange ? exchange_finish(t->exchange, batch) : graph_finish(graph, batch);
     t->loss = 0;
     for (int64_t i = 0; i < batch->targets; i++) t->loss += batch->loss[i];
-    t->loss /= (double)max64(1, batch->targets);
+    t->loss = ranks_sum(t->loss) / (double)max64(1, batch_all_targets(batch));
+    t->tokens = batch->rows + batch->elsewhere.rows;
     t->state_size = graph->watched;
     if (isfinite(t->loss) && isfinite(graph->gradient_norm)) return true;
     return FAIL(error, "the %s is not finite at step %" PRId64 "; train again with a lower --lr",
@@ -82,6 +95,7 @@ void trainer_update(Trainer *t) {
                                                    .gradient_scale = scale,
                                                    .rate = recipe_rate(&t->recipe, t->step),
                                                    .number = t->step + 1});
+    if (t->exchange) exchange_weights(t->exchange);
     if (graph->profile) backend_finish(graph->weights->backend);
     t->step++;
     t->update_seconds += seconds_now() - start;
@@ -111,7 +125,7 @@ double trainer_time(Trainer *t, int64_t steps, double seconds, Error *error) {
         if (!trainer_gradients(t, error)) return 0;
         trainer_update(t);
         PUSH(&scratch, times, seconds_now() - start);
-    } while (times.count < steps || seconds_now() < end);
+    } while (times.count < steps || ranks_max(seconds_now() < end));
     qsort(times.items, times.count, sizeof(double), ascending);
-    return times.items[times.count / 2];
+    return ranks_max(times.items[times.count / 2]);
 }

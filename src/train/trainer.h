@@ -1,8 +1,9 @@
-// A training step: a batch from a source, its gradients, and the optimiser's update.
+// A training step: a batch from a source, its gradients, and the optimiser's update. Ranks each take a
+// run of the batch's examples.
 #pragma once
 
 #include "nn/source.h"
-#include "train/optimizer.h"
+#include "train/exchange.h"
 
 #define SCHEDULE_NAMES "linear|cosine|constant"
 typedef enum { SCHEDULE_LINEAR, SCHEDULE_COSINE, SCHEDULE_CONSTANT } Schedule;
@@ -24,12 +25,14 @@ typedef struct {
     const Source *source;
     Session session;
     Optimizer optimizer;
-    Batch *next;       // a GPU is sent the next step's batch while it works on this one
-    int64_t next_step; // whose batch that is, or -1
-    int64_t *numbers;  // of the batch's examples
-    int64_t step;      // updates so far
+    Exchange *exchange; // NULL without a launcher
+    Batch *next;        // a GPU is sent the next step's batch while it works on this one
+    int64_t next_step;  // whose batch that is, or -1
+    int64_t *numbers;   // of the batch's examples
+    int64_t step;       // updates so far
 
-    // Of the last batch.
+    // Of the last batch, over all ranks.
+    int64_t tokens;
     double loss, state_size;
 
     double update_seconds; // in all,

@@ -1,6 +1,7 @@
 // cuBLASLt's product, D = alpha op(A) op(B) + beta C + bias, with the restrictions that its documents state.
 #include "cublasLt.h"
 #include "internal.h"
+#include "nccl.h"
 
 #include <array>
 
@@ -164,7 +165,9 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, Description *how, const void *al
     return OK;
 }
 
-void *emulator_dlopen(const char *name, int) { return strstr(name, "libcublasLt.so") ? emulator() : nullptr; }
+void *emulator_dlopen(const char *name, int) {
+    return strstr(name, "libcublasLt.so") || strstr(name, "libnccl.so") ? emulator() : nullptr;
+}
 
 void *emulator_dlsym(void *, const char *name) {
 #define OFFER(function)                                                                                      \
@@ -182,5 +185,5 @@ void *emulator_dlsym(void *, const char *name) {
     OFFER(MatmulPreferenceSetAttribute);
     OFFER(MatmulAlgoGetHeuristic);
     OFFER(Matmul);
-    return nullptr;
+    return emulator_nccl_function(name);
 }

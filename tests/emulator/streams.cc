@@ -153,6 +153,8 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
     return host_waits(end_of(stream->queue));
 }
 
+cudaError_t cudaStreamQuery(cudaStream_t stream) { return cudaStreamSynchronize(stream); }
+
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
     cudaStreamSynchronize(stream);
     streams.erase(stream), delete stream;

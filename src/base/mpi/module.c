@@ -2,6 +2,7 @@
 #include "base/ranks.h"
 
 #include <mpi.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 enum { MOST_ITEMS = 1 << 30, MOST_REQUESTS = 256 }; // in one call; under way at once
@@ -15,6 +16,8 @@ static bool met;
 
 static void join(Ranks *r, int first_core) {
     MPI_Comm machine, cores;
+    // Two ranks that spin on one busy core would pass a message only once in each time slice.
+    setenv("OMPI_MCA_mpi_yield_when_idle", "1", false);
     MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &(int){0});
     MPI_Comm_rank(MPI_COMM_WORLD, &me);
     MPI_Comm_size(MPI_COMM_WORLD, &all);

@@ -82,6 +82,18 @@ static void *allocate(UNUSED Backend *backend, Arena *arena, UNUSED MemoryKind k
     return arena_alloc(arena, bytes, 1);
 }
 
+static void exchange(UNUSED Backend *backend, const Share *list, int64_t count, Direction direction) {
+    ranks.mpi->exchange(list, count, direction);
+}
+
+static void settle(UNUSED Backend *backend) { ranks.mpi->settle(); }
+
+static bool connect_ranks(Backend *backend, UNUSED Error *error) {
+    backend->exchange = exchange;
+    backend->settle = settle;
+    return true;
+}
+
 Backend *cpu_open(Arena *arena, const BackendConfig *config, Error *error) {
     const char *isa = config->isa ? config->isa : getenv("PHASOR_ISA");
     const Kernels *kernels = choose_kernels(isa && *isa ? isa : NULL, config->precision);
@@ -102,7 +114,8 @@ Backend *cpu_open(Arena *arena, const BackendConfig *config, Error *error) {
                   .memory = usable_memory(),
                   .cache = config->precision == PRECISION_FP32 ? F32 : BF16,
                   .allocate = allocate,
-                  .run = run},
+                  .run = run,
+                  .connect = connect_ranks},
                  NEW(arena, Team, threads)};
     for (int i = 0; i < threads; i++) arena_defer(arena, release_member, cpu->members + i);
     return &cpu->backend;

@@ -56,6 +56,7 @@ void check_blas(cublasStatus_t status, const char *call) {
 
 static void finish(Backend *backend) {
     Cuda *cuda = (Cuda *)backend;
+    if (cuda->communicator) collectives_wait(cuda);
     CUDA(cudaStreamSynchronize(cuda->teams->stream));
     replay_read_marks(cuda);
 }
@@ -206,8 +207,10 @@ Backend *cuda_open(Arena *arena, const BackendConfig *config, bool *absent, Erro
                             .wait = record_wait,
                             .copy = copy,
                             .finish = finish,
-                            .mark = record_mark};
+                            .mark = record_mark,
+                            .connect = collectives_connect};
     open_team(&cuda->uploads, cuda);
+    open_team(&cuda->exchanges, cuda);
     unsigned *counters = DEVICE_NEW(&cuda->backend, &cuda->arena, unsigned, (int64_t)LANES *TEAM_COUNTERS);
     for (int64_t lane = 0; lane < LANES; lane++) {
         open_team(cuda->teams + lane, cuda);

@@ -31,7 +31,8 @@ struct Cuda {
     Gpu gpu;
     Arena arena;
     Team teams[LANES]; // runs begin and end on the first
-    Team uploads;
+    Team uploads, exchanges;
+    void *communicator; // NCCL's, under a launcher
     cublasLtHandle_t blas;
     struct Replayer *replayer;
     struct Algorithms *algorithms;
@@ -50,6 +51,11 @@ void replay_read_marks(Cuda *cuda); // once the GPU is idle
 void matmul_open(Cuda *cuda);
 int64_t cuda_packed_bytes(Matrix weight, bool transposed);
 void cuda_pack(Team *team, Packed out, Matrix weight);
+
+// collectives.cu
+
+bool collectives_connect(Backend *backend, Error *error);
+void collectives_wait(Cuda *cuda);
 
 // libraries.cu. They are loaded at run time, so that the program starts on a machine without them.
 

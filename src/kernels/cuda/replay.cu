@@ -10,7 +10,7 @@
 #include <vector>
 
 enum {
-    REMEMBERED = 16,     // runs
+    REMEMBERED = 32,     // runs
     REPEATS = 3,         // of a run, before a graph is worth making
     VARIANTS = 2,        // graphs of one run: training alternates between two batches
     PLAIN_SHARED = 32768 // bytes that a block may have without asking
