@@ -182,8 +182,7 @@ void trial_add_tests(Trial *trial, Study *study, const Domain *d, const Arm *arm
     trial->inspection =
         add_test(study, trial, label, "inspect",
                  only(arena, options,
-                      on_data ? "threads device data from to raw-tokens skip-bad-images npy-layout"
-                              : "threads device"));
+                      on_data ? "threads data from to raw-tokens skip-bad-images npy-layout" : "threads"));
     options = only(arena, options,
                    d->measure == MEASURE_ACCURACY ? "threads device data skip-bad-images npy-layout"
                                                   : "threads device");
