@@ -40,8 +40,7 @@ stage_racecheck() { sanitize racecheck 5 --kernel-name-exclude 'regex=cutlass|cu
 
 stage_train() {
     timeout 120 "$PHASOR" train --task addition --max-digits 3 --pos tape --device cuda --out "$here/run" \
-        --overwrite --json | tee /dev/stderr | tail -n 1 |
-        python3 -c 'import json, sys; sys.exit(json.load(sys.stdin)["val_accuracy"] < 0.9)'
+        --overwrite && tail -n 1 "$here/run/metrics.jsonl" | grep -E '"val_accuracy": (1|0\.9)'
 }
 
 # shellcheck disable=SC2086

@@ -1,6 +1,14 @@
 // The arguments and the calls of each kernel's case.
 #include "kernel_cases.h"
 
+// A back end may round it to the product's type first, so it has values that this does not change.
+static Matrix addend(Trial *t, int64_t rows, Type type, Matrix out) {
+    Matrix m = input(t, rows, out.cols, type), rounded = input(t, rows, out.cols, out.type);
+    for (EACH (r, rows))
+        for (EACH (c, m.cols)) reference_set(m, r, c, reference_get(rounded, r, c));
+    return m;
+}
+
 static void draw_matmul(Trial *t) {
     int64_t rows = PICK(t, 0, 1, 5, 8, 14, 49, 101), cols = any_cols(t), depth = PICK(t, 0, 1, 2, 33, 64, 95);
     if (t->number % 6 == 0)
@@ -17,12 +25,9 @@ static void draw_matmul(Trial *t) {
     m->a = m->a_transposed ? input(t, depth, rows, usual_type(t)) : input(t, rows, depth, usual_type(t));
     m->b = m->b_transposed ? input(t, cols, depth, any_type(t)) : input(t, depth, cols, any_type(t));
     m->out = sum(t, rows, cols, any_type(t));
-    if (!m->out.accumulate && coin(t)) m->base = input(t, rows, cols, any_type(t));
-    if (coin(t)) {
-        Matrix bias = input(t, 1, cols, F32), rounded = input(t, 1, cols, m->out.type);
-        for (EACH (c, cols)) reference_set(bias, 0, c, reference_get(rounded, 0, c));
-        m->bias = bias.data;
-    }
+    if (!m->out.accumulate && coin(t)) m->base = addend(t, rows, any_type(t), m->out);
+    if (coin(t)) m->bias = addend(t, 1, F32, m->out).data;
+    if (m->bias && m->scale && m->out.type == BF16) m->scale = -0.5f; // which keeps it so
     if (coin(t)) m->b_packed = new_packed(t, m->b);
 }
 

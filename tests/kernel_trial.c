@@ -114,17 +114,9 @@ typedef struct {
     Trial *trials;
 } Job;
 
-bool lacks_kernel;
-static void lacking(void) { lacks_kernel = true; }
-
 static void work(const Worker *worker, void *context) {
     const Job *job = context;
-    Kernels table = *worker->kernels; // until every back end is whole
-    for (void (**entry)(void) = (void *)&table.pack; entry < (void (**)(void))(&table + 1); entry++)
-        if (!*entry) *entry = lacking;
-    Worker patched = *worker;
-    patched.kernels = &table;
-    job->call(&patched, job->trials + worker->lane);
+    job->call(worker, job->trials + worker->lane);
 }
 
 void trial_run(Backend *backend, TrialCall *call, Trial *trials, int lanes) {

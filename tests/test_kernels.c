@@ -10,7 +10,6 @@
 static Arena lasting;
 static bool large;
 static int64_t most_trials = INT64_MAX;
-extern bool lacks_kernel;
 
 static void *copy_of(Trial *t, Matrix all) {
     return memcpy(arena_alloc(&t->arena, bytes_of(all), 1), all.data, bytes_of(all));
@@ -70,11 +69,8 @@ static bool is_right_twice(const Case *c, Trial *t, Backend *backend) {
     for (EACH (pass, 2)) {
         if (emulator) emulator()->reversed = pass;
         restore(t);
-        if (t->attention.bias_kind == BIAS_ARRAY && !backend->discrete && !backend->kernels->maximum)
-            lacks_kernel = true;
-        else
-            trial_run(backend, c->call, t, 1);
-        if (lacks_kernel) return true;
+
+        trial_run(backend, c->call, t, 1);
         if (pass == 0 && !is_right(t, backend)) return false;
         for (EACH (i, t->buffers.count)) {
             Guarded *b = t->buffers.items + i;
@@ -89,6 +85,13 @@ static bool is_right_twice(const Case *c, Trial *t, Backend *backend) {
     return true;
 }
 
+// Attention without tensor cores is slow to emulate, so unless --trials is given it gets a quarter of its
+// draws.
+static bool is_left_out(const Case *c, const Trial *t) {
+    return emulator && most_trials == INT64_MAX && t->attention.heads &&
+           !(t->aligned && t->operand == BF16) && t->number >= c->trials / 4;
+}
+
 // Back ends are the outer loop, because OpenMP is slow to change its number of threads.
 static void test_case(void **state) {
     const Case *c = *state;
@@ -101,14 +104,13 @@ static void test_case(void **state) {
         c->draw(trials + i);
         run_reference(c, trials + i);
     }
-    lacks_kernel = false;
     for (EACH (b, backends.count))
         for (EACH (i, count))
-            if (backends.items[b]->kernels->operand == trials[i].operand && wrong < 10)
+            if (backends.items[b]->kernels->operand == trials[i].operand && !is_left_out(c, trials + i) &&
+                wrong < 10)
                 wrong += !is_right_twice(c, trials + i, backends.items[b]);
     for (EACH (i, count)) arena_free(&trials[i].arena);
     assert_int_equal(wrong, 0);
-    if (lacks_kernel) arena_free(&arena), skip();
 }
 
 static void test_two_teams_work_side_by_side(void **state) {
@@ -118,7 +120,6 @@ static void test_two_teams_work_side_by_side(void **state) {
     BackendConfig config = {.device = backends.items[0]->discrete ? DEVICE_CUDA : DEVICE_CPU, .threads = 4};
     Backend *backend = backend_open(&arena, &config, &error);
     assert_ok(backend);
-    if (backend->lanes < 2) arena_free(&arena), skip();
     for (EACH (i, case_count)) {
         Trial t[2];
         for (EACH (lane, 2)) {
@@ -126,10 +127,9 @@ static void test_two_teams_work_side_by_side(void **state) {
             cases[i].draw(t + lane);
             run_reference(cases + i, t + lane);
         }
-        lacks_kernel = t->attention.bias_kind == BIAS_ARRAY && !backend->kernels->maximum;
-        if (!lacks_kernel) trial_run(backend, cases[i].call, t, 2);
+        trial_run(backend, cases[i].call, t, 2);
         for (EACH (lane, 2)) {
-            assert_true(lacks_kernel || is_right(t + lane, backend));
+            assert_true(is_right(t + lane, backend));
             arena_free(&t[lane].arena);
         }
     }

@@ -60,7 +60,7 @@ typedef struct {
     bool a_transposed, b_transposed; // stored as [K, M], as [N, K]
     Packed b_packed;
     Matrix base;       // not together with out.accumulate
-    const float *bias; // an operand too, if `out` is bf16
+    const float *bias; // this and `base` may be rounded to out's type first
     float scale;       // 0 stands for 1
 } Matmul;
 

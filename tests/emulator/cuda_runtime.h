@@ -95,11 +95,18 @@ cudaError_t cudaGraphDestroy(cudaGraph_t);
 
 // In place of the table that nvcc makes: how to call a kernel, given only its address.
 typedef void KernelCall(const void *kernel, const void *arguments);
-void emulator_register(const void *kernel, KernelCall *, size_t argument_bytes, const char *name);
+void emulator_register(const void *kernel, KernelCall *, size_t argument_bytes, const void *members,
+                       const char *name);
 
 template <typename Arguments> void emulator_register(void (*kernel)(Arguments)) {
     KernelCall *call = [](const void *address, const void *arguments) {
         ((void (*)(Arguments))address)(*(const Arguments *)arguments);
     };
-    emulator_register((const void *)kernel, call, sizeof(Arguments), strchr(__PRETTY_FUNCTION__, '['));
+    alignas(Arguments) char members[2 * sizeof(Arguments)]; // not 0 where they lie
+    memset(members, 1, sizeof members);
+#ifndef __clang__
+    __builtin_clear_padding((Arguments *)members); // gcc 12 clears too much, which only loses a check
+#endif
+    emulator_register((const void *)kernel, call, sizeof(Arguments), members,
+                      strchr(__PRETTY_FUNCTION__, '['));
 }

@@ -12,6 +12,7 @@ struct Kernel {
     KernelCall *call;
     size_t argument_bytes, most_shared;
     const char *name;
+    std::vector<char> members;
 };
 
 std::map<const void *, Kernel> kernels;
@@ -71,8 +72,11 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int device) {
     return cudaSetDevice(device);
 }
 
-void emulator_register(const void *kernel, KernelCall *call, size_t argument_bytes, const char *name) {
-    kernels.insert({kernel, {call, argument_bytes, 0, name}});
+void emulator_register(const void *kernel, KernelCall *call, size_t argument_bytes, const void *members,
+                       const char *name) {
+    if (!kernels.count(kernel))
+        kernels[kernel] = {
+            call, argument_bytes, 0, name, {(char *)members, (char *)members + argument_bytes}};
 }
 
 cudaError_t cudaFuncSetAttribute(const void *kernel, cudaFuncAttribute, int bytes) {
@@ -94,8 +98,8 @@ Task kernel_task(const cudaKernelNodeParams &p) {
     for (size_t at = 0; at + 8 <= kernel.argument_bytes; at += 8) {
         uint64_t word;
         memcpy(&word, arguments + at, 8);
-        EMULATOR_CHECK(!is_host_pointer(word), "byte %zu of the arguments points to the host %s", at,
-                       kernel.name);
+        EMULATOR_CHECK(memchr(&kernel.members[at], 0, 8) || !is_host_pointer(word),
+                       "byte %zu of the arguments points to the host %s", at, kernel.name);
     }
     const Launch launch = {
         kernel.name, kernel.call, p.func,           {arguments, arguments + kernel.argument_bytes},

@@ -3,7 +3,8 @@
 
 #include "intrinsics.h"
 
-char *shared_memory();
+alignas(1024) extern char dynamic_shared[];
+inline char *shared_memory() { return dynamic_shared; }
 
 inline float fast_exp2(float x) { return x < -126 ? 0 : exp2f(x); }
 

@@ -17,7 +17,6 @@
 #define __builtin_assume(condition) EMULATOR_CHECK(condition, "a false assumption")
 #ifdef __clang__ // which only analyses this code
 #define __shared__ static
-#define __builtin_clear_padding(pointer)
 #else
 #define __shared__ static __attribute__((abi_tag("shared"))) // blocks run one at a time
 #endif
@@ -184,6 +183,7 @@ inline int __float2int_rn(float x) { return (int)lrintf(x); }
 #define __logf logf
 #define __log2f log2f
 #define __sincosf sincosf
+#define fmaf(a, b, c) ((float)((double)(float)(a) * (float)(b) + (float)(c))) // the product is exact; no call
 inline float __fdividef(float a, float b) { return a / b; }
 inline float __frcp_rn(float x) { return 1 / x; }
 inline float __fmul_rn(float a, float b) { return a * b; }

@@ -9,7 +9,7 @@
 
 namespace {
 
-enum : size_t { RANGE = 16ull << 30, ALIGNMENT = 256, GAP = 256, MOST_POISONED = 1 << 20 };
+enum : size_t { RANGE = 16ull << 30, ALIGNMENT = 256, GAP = 256, PAGE = 64 << 10 };
 
 typedef std::map<const char *, size_t> Blocks;
 Blocks device_blocks, pinned_blocks;
@@ -41,11 +41,17 @@ void check_range(const void *pointer, size_t bytes) {
                    "a copy leaves its allocation");
 }
 
+// Pages that are given back cost nothing to protect. The library's large workspaces are never touched.
+void clear(char *start, size_t bytes) {
+    const size_t head = min(-(uintptr_t)start % PAGE, bytes), whole = (bytes - head) / PAGE * PAGE;
+    memset(start, 0, head), memset(start + head + whole, 0, bytes - head - whole);
+    if (whole) madvise(start + head, whole, MADV_DONTNEED);
+}
+
 } // namespace
 
 void expose_device_memory(bool exposed) {
-    mprotect(device_range(), exposed ? device_top() + GAP : RANGE,
-             exposed ? PROT_READ | PROT_WRITE : PROT_NONE);
+    mprotect(device_range(), device_top() + GAP, exposed ? PROT_READ | PROT_WRITE : PROT_NONE);
 }
 
 bool device_can_reach(const void *pointer, size_t bytes) {
@@ -68,9 +74,6 @@ cudaError_t cudaMalloc(void **pointer, size_t bytes) {
     device_blocks[block] = bytes, used += bytes, *pointer = block;
     ASAN_POISON_MEMORY_REGION(block - GAP, bytes + 2 * GAP);
     ASAN_UNPOISON_MEMORY_REGION(block, bytes);
-    expose_device_memory(true);
-    memset(block, POISON, min(bytes, MOST_POISONED));
-    expose_device_memory(false);
     return cudaSuccess;
 }
 
@@ -101,7 +104,9 @@ cudaError_t cudaFreeHost(void *pointer) {
 cudaError_t cudaMemsetAsync(void *pointer, int value, size_t bytes, cudaStream_t stream) {
     if (!bytes) return cudaSuccess;
     EMULATOR_CHECK(device_can_reach(pointer, bytes), "cudaMemsetAsync outside device memory");
-    enqueue(stream, [=] { memset(pointer, value, bytes); });
+    enqueue(stream, [=] {
+        value || !on_device(pointer) ? (void)memset(pointer, value, bytes) : clear((char *)pointer, bytes);
+    });
     return cudaSuccess;
 }
 

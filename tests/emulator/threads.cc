@@ -12,9 +12,12 @@
 dim3 threadIdx, blockIdx, blockDim, gridDim;
 extern char static_shared_begin[], static_shared_end[]; // shared.ld
 
+enum { SHARED_GUARD = 1024 };
+alignas(1024) char dynamic_shared[MOST_SHARED + SHARED_GUARD];
+
 namespace {
 
-enum { STACK = 256 << 10, PAGE = 1 << 16, WARPS = MOST_THREADS / warpSize, SHARED_GUARD = 1024 };
+enum { STACK = 256 << 10, PAGE = 1 << 16, WARPS = MOST_THREADS / warpSize };
 
 struct Copy {
     void *to;
@@ -44,7 +47,6 @@ const Launch *running;
 bool reversed;
 int fibers_made, alive, arrived, votes, last_votes, naps;
 Site barrier_site;
-alignas(1024) char dynamic_shared[MOST_SHARED + SHARED_GUARD];
 
 int thread_number() { return (int)(current - fibers); }
 int first_of(unsigned set) { return reversed ? 31 - __builtin_clz(set) : __builtin_ctz(set); }
@@ -203,7 +205,6 @@ void check_shared(const void *pointer, const char *instruction) {
 }
 
 int emulator_lane() { return thread_number() % warpSize; }
-char *shared_memory() { return dynamic_shared; }
 
 void __nanosleep(unsigned) { // NOLINT(bugprone-reserved-identifier)
     EMULATOR_CHECK(++naps < 1 << 20, "a wait for a block that may not have started");

@@ -9,36 +9,6 @@ extern "C" {
 #include <string.h>
 
 enum { RESERVED_BYTES = 768 << 20 }; // for the kernels' scratch memory and the libraries
-// Kernels that are not written yet are NULL.
-__attribute__((weak)) decltype(cuda_add) cuda_add;
-__attribute__((weak)) decltype(cuda_multiply) cuda_multiply;
-__attribute__((weak)) decltype(cuda_activate) cuda_activate;
-__attribute__((weak)) decltype(cuda_activate_backward) cuda_activate_backward;
-__attribute__((weak)) decltype(cuda_maximum) cuda_maximum;
-__attribute__((weak)) decltype(cuda_maximum_backward) cuda_maximum_backward;
-__attribute__((weak)) decltype(cuda_gather) cuda_gather;
-__attribute__((weak)) decltype(cuda_scatter) cuda_scatter;
-__attribute__((weak)) decltype(cuda_remap) cuda_remap;
-__attribute__((weak)) decltype(cuda_sum_rows) cuda_sum_rows;
-__attribute__((weak)) decltype(cuda_largest) cuda_largest;
-__attribute__((weak)) decltype(cuda_reduce) cuda_reduce;
-__attribute__((weak)) decltype(cuda_norm) cuda_norm;
-__attribute__((weak)) decltype(cuda_norm_backward) cuda_norm_backward;
-__attribute__((weak)) decltype(cuda_cross_entropy) cuda_cross_entropy;
-__attribute__((weak)) decltype(cuda_momentum) cuda_momentum;
-__attribute__((weak)) decltype(cuda_update) cuda_update;
-__attribute__((weak)) decltype(cuda_attention) cuda_attention;
-__attribute__((weak)) decltype(cuda_attention_backward) cuda_attention_backward;
-__attribute__((weak)) decltype(cuda_rotations) cuda_rotations;
-__attribute__((weak)) decltype(cuda_rotations_backward) cuda_rotations_backward;
-__attribute__((weak)) decltype(cuda_cayley) cuda_cayley;
-__attribute__((weak)) decltype(cuda_cayley_backward) cuda_cayley_backward;
-__attribute__((weak)) decltype(cuda_rotate) cuda_rotate;
-__attribute__((weak)) decltype(cuda_rotate_backward) cuda_rotate_backward;
-__attribute__((weak)) decltype(cuda_blend) cuda_blend;
-__attribute__((weak)) decltype(cuda_blend_backward) cuda_blend_backward;
-__attribute__((weak)) decltype(cuda_mix_heads) cuda_mix_heads;
-__attribute__((weak)) decltype(cuda_mix_heads_backward) cuda_mix_heads_backward;
 
 void check_cuda(cudaError_t status, const char *call) {
     if (status == cudaErrorMemoryAllocation)

@@ -7,8 +7,6 @@
 
 enum { B, A, BASE, OUT, MATRICES }; // in the library's order
 enum { ALIGNED = 16 };              // bytes, which is all that its fastest kernels need
-__attribute__((weak)) decltype(cuda_add) cuda_add;
-__attribute__((weak)) decltype(cuda_gather) cuda_gather;
 
 struct Shape {
     int64_t rows, cols, stride, type, alignment;
