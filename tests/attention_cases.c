@@ -42,12 +42,12 @@ static Shape attention_shape(Trial *t) {
                                 {1, 35, 3, 1, 24, 192}, {1, 1, 2, 2, 8, 2}};
     static const Shape aligned[] = {{2, 70, 2, 1, 64, 0},    {1, 150, 1, 1, 64, 64}, {4, 33, 2, 2, 32, 32},
                                     {1, 131, 1, 1, 128, 0},  {5, 17, 4, 2, 32, 0},   {1, 200, 1, 1, 16, 16},
-                                    {1, 66, 1, 1, 128, 128}, {2, 40, 2, 2, 48, 0}};
+                                    {1, 66, 1, 1, 128, 128}, {1, 270, 1, 1, 48, 0}};
     static const Shape large[] = {{1, 1300, 2, 1, 64, 64},  {4, 500, 4, 2, 64, 0}, {64, 64, 4, 4, 32, 32},
                                   {1, 1024, 2, 2, 128, 0},  {32, 65, 3, 3, 64, 0}, {5, 256, 6, 6, 64, 64},
                                   {1, 700, 2, 1, 128, 128}, {2, 600, 3, 1, 96, 0}};
-    if (t->decoding && coin(t))
-        return t->large ? (Shape){2, 3000, 8, 2, 64, 64 * coin(t)} : (Shape){2, 211, 4, 2, 32, 16};
+    if (t->decoding && coin(t)) // caches long enough for a GPU's blocks to share
+        return t->large ? (Shape){2, 3000, 8, 2, 64, 64 * coin(t)} : (Shape){2, 460, 2, 1, 32, 16 * coin(t)};
     return (t->large     ? large
             : t->aligned ? aligned
                          : odd)[(t->number + 3 * t->attention.bias_kind) % COUNT(odd)];

@@ -38,18 +38,19 @@ DEVICE void add_tile(Softmax<Tiles> &m, const Pass &p, const Rows &queries, cons
     UNROLLED (half, 2) raise_top(m, half, warp_max(most[half], 4) * p.scale);
     EACH_SCORE (j, i) m.total[i / 2] += s[j][i] = fast_exp2(s[j][i] * p.scale - m.top[i / 2]);
     auto weights = Tiles::weights(s);
-    UNROLLED (set, Tiles::VALUES) Tiles::mix(m.sums[set], weights, p, keys, 1 + set);
+    UNROLLED (set, Tiles::VALUES) Tiles::mix(m.sums[set], weights, p, queries, keys, 1 + set);
     UNROLLED (set, Tiles::VALUES) Tiles::finish(m.sums[set]);
 }
 
 // Returns whether this block was the last of the tile's parts. Then `m` is over all their keys.
 template <typename Tiles>
-DEVICE bool merge_parts(Softmax<Tiles> &m, const Pass &p, int tile, int part, int parts, bool has_rows) {
+DEVICE bool merge_parts(Softmax<Tiles> &m, const Pass &p, const Rows &queries, int tile, int part,
+                        int parts) {
     constexpr int ACROSS = Tiles::OUT / 8, FRAGMENTS = Softmax<Tiles>::FRAGMENTS;
     const auto slot = [&](int part, int i) {
         return p.part_sums + ((tile * p.parts + part) * (FRAGMENTS + 1) + i) * Tiles::THREADS + threadIdx.x;
     };
-    if (has_rows) {
+    if (has_rows(queries)) {
         *slot(part, FRAGMENTS) = make_float4(m.top[0], m.top[1], m.total[0], m.total[1]);
         UNROLLED (i, FRAGMENTS) {
             const float *sums = m.sums[i / ACROSS][i % ACROSS];
@@ -62,7 +63,7 @@ DEVICE bool merge_parts(Softmax<Tiles> &m, const Pass &p, int tile, int part, in
         return false;
     __threadfence();
     m = {{NO_SCORE_YET, NO_SCORE_YET}};
-    for (part = 0; part < parts && has_rows; part++) {
+    for (part = 0; part < parts && has_rows(queries); part++) {
         const float4 head = __ldcg(slot(part, FRAGMENTS));
         raise_top(m, 0, head.x), raise_top(m, 1, head.y);
         const float upper = fast_exp2(head.x - m.top[0]), lower = fast_exp2(head.y - m.top[1]);
@@ -76,11 +77,7 @@ DEVICE bool merge_parts(Softmax<Tiles> &m, const Pass &p, int tile, int part, in
     return true;
 }
 
-// Bands that a multiprocessor should hold at once, given the registers that the sums take.
-template <typename Tiles, int COLUMNS = Tiles::VALUES *Tiles::OUT>
-constexpr int RESIDENT = Tiles::BIASED || COLUMNS > 128 ? 2
-                         : COLUMNS > 64                 ? 3
-                                                        : 4;
+template <typename Tiles> constexpr int RESIDENT = resident_bands(Tiles::VALUES *Tiles::OUT, Tiles::BIASED);
 
 template <typename Tiles>
 __global__ void __launch_bounds__(Tiles::THREADS, RESIDENT<Tiles> / Tiles::BANDS)
@@ -115,7 +112,7 @@ __global__ void __launch_bounds__(Tiles::THREADS, RESIDENT<Tiles> / Tiles::BANDS
     }
 
     const int tile = ((job.group * p.heads + queries.head) * p.tiles + job.rank) * gridDim.y + blockIdx.y;
-    if (parts > 1 && !merge_parts(m, p, tile, part, parts, queries.first + kept_row(0) < queries.end)) return;
+    if (parts > 1 && !merge_parts(m, p, queries, tile, part, parts)) return;
     UNROLLED (half, 2) {
         const int row = queries.first + kept_row(2 * half);
         m.total[half] = warp_sum(m.total[half], 4);

@@ -105,6 +105,7 @@ DEVICE int warp(void) { return threadIdx.x / WARP; }
 DEVICE int fragment_row(int i) { return lane() / 4 + i / 2 * 8; }
 DEVICE int fragment_col(int j, int i) { return 8 * j + lane() % 4 * 2 + i % 2; }
 DEVICE int kept_row(int i) { return warp() * WARP_ROWS + fragment_row(i); }
+DEVICE bool has_rows(const Rows &kept) { return kept.first + kept_row(0) < kept.end; } // this thread
 DEVICE int tiles_of(int rows, int tile = TILE) { return (rows + tile - 1) / tile; }
 
 // The job's tile of queries, from the group's last. It is empty if the group has too few.

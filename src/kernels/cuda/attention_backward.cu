@@ -85,7 +85,7 @@ template <typename Tiles> DEVICE void sum_for_queries(const Pass &p, const Job &
         differentiate<Tiles>(s, ds, p, queries, keys, tile);
         if (bias) add_bias_gradient<Tiles::EXACT>(bias_sums, ds, shared<Tiles>().spare[warp()], p, tile);
         auto weights = Tiles::weights(ds);
-        Tiles::mix(dq, weights, p, keys, 0);
+        Tiles::mix(dq, weights, p, queries, keys, 0);
         Tiles::finish(dq);
     }
     if (bias) close_bias_sums(bias_sums, p, queries.head);
@@ -130,7 +130,8 @@ template <typename Tiles> DEVICE void sum_for_keys(const Pass &p, const Job &job
         Scores s, ds;
         differentiate<Tiles>(s, ds, p, keys, queries, tile);
         auto weights = Tiles::weights(s), slopes = Tiles::weights(ds);
-        UNROLLED (set, 1 + Tiles::VALUES) Tiles::mix(sums[set], set ? weights : slopes, p, queries, set);
+        UNROLLED (set, 1 + Tiles::VALUES)
+            Tiles::mix(sums[set], set ? weights : slopes, p, keys, queries, set);
         UNROLLED (set, 1 + Tiles::VALUES) Tiles::finish(sums[set]);
         queries = next;
     }
@@ -141,11 +142,8 @@ template <typename Tiles> DEVICE void sum_for_keys(const Pass &p, const Job &job
     }
 }
 
-// Blocks that a multiprocessor should hold at once, given the registers that the sums take.
-template <typename Tiles, int COLUMNS = (1 + Tiles::VALUES) * Tiles::OUT + OPERAND_COLUMNS>
-constexpr int RESIDENT = Tiles::BIASED || COLUMNS > 128 ? 2
-                         : COLUMNS > 64                 ? 3
-                                                        : 4;
+template <typename Tiles>
+constexpr int RESIDENT = resident_bands((1 + Tiles::VALUES) * Tiles::OUT + OPERAND_COLUMNS, Tiles::BIASED);
 
 template <typename Tiles>
 __global__ void __launch_bounds__(BAND, RESIDENT<Tiles>) attend_backward(const __grid_constant__ Pass p) {

@@ -62,27 +62,35 @@ struct PlainTiles {
                 copy(operand(0), p, kept, set, col);
                 copy(operand(1), p, rows, set, col);
                 __syncthreads();
+                const int depth = has_rows(kept) ? min(TILE, p.width[set] - col) : 0;
+                const float *left = operand(0)[kept_row(0)], *right = operand(1)[fragment_col(0, 0)];
 #pragma unroll 1
-                for (int c = 0; c < min(TILE, p.width[set] - col); c += 4)
+                for (int c = 0; c < depth; c += 4)
                     EACH_SCORE (j, i) {
-                        const float4 a = *(float4 *)&operand(0)[kept_row(i)][c],
-                                     b = *(float4 *)&operand(1)[fragment_col(j, i)][c];
-                        s[j][i] = fmaf(a.w, b.w, fmaf(a.z, b.z, fmaf(a.y, b.y, fmaf(a.x, b.x, s[j][i]))));
+                        const float4 a = *(const float4 *)(left + i / 2 * 8 * PITCH + c),
+                                     b = *(const float4 *)(right + (8 * j + i % 2) * PITCH + c);
+                        s[j][i] = s[j][i] + a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w;
                     }
             }
     }
 
-    DEVICE void mix(float (&sums)[OUT / 8][4], Weights &w, const Pass &p, const Rows &rows, int set) {
+    DEVICE void mix(float (&sums)[OUT / 8][4], Weights &w, const Pass &p, const Rows &kept, const Rows &rows,
+                    int set) {
         if ((int)blockIdx.y * OUT >= p.width[set]) return;
         __syncthreads();
         EACH_SCORE (j, i) operand(0)[kept_row(i)][fragment_col(j, i)] = w.at[j][i];
         copy(operand(1), p, rows, set, blockIdx.y * OUT);
         __syncthreads();
+        const int depth = has_rows(kept) ? min(TILE, rows.end - rows.first) : 0;
+        const float *left = operand(0)[kept_row(0)], *right = operand(1)[0] + fragment_col(0, 0);
 #pragma unroll 1
-        for (int k = 0; k < TILE; k++)
+        for (int k = 0; k < depth; k++) {
+            const float upper = left[k], lower = left[8 * PITCH + k];
             UNROLLED (j, OUT / 8) {
-                const float2 b = *(float2 *)&operand(1)[k][fragment_col(j, 0)];
-                UNROLLED (i, 4) sums[j][i] += operand(0)[kept_row(i)][k] * (i % 2 ? b.y : b.x);
+                const float2 b = *(const float2 *)(right + k * PITCH + 8 * j);
+                sums[j][0] += upper * b.x, sums[j][1] += upper * b.y;
+                sums[j][2] += lower * b.x, sums[j][3] += lower * b.y;
             }
+        }
     }
 };

@@ -8,6 +8,11 @@
 
 enum { BUNCH_ROWS = 32768 }; // of all heads: their operands take 16 MB or so of the L2 cache
 
+// Bands that a multiprocessor should hold at once, given the registers that so many columns of sums take.
+static constexpr int resident_bands(int columns, bool biased) {
+    return biased || columns > 128 ? 2 : columns > 64 ? 3 : 4;
+}
+
 static Pass open_pass(const Attention *a) {
     const AttentionData *x = &a->data;
     Pass p = {.queries = {x->q},

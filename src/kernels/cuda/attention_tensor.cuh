@@ -122,7 +122,8 @@ template <int WIDTH, int VALUES_, int OUT_, int BANDS_, int KEPT, bool BIASED_> 
         commit_products();
     }
 
-    DEVICE void mix(float (&sums)[OUT / 8][4], Weights &w, const Pass &, const Rows &rows, int set) {
+    DEVICE void mix(float (&sums)[OUT / 8][4], Weights &w, const Pass &, const Rows &, const Rows &rows,
+                    int set) {
         const uint64_t b =
             describe_matrix<ROW_BYTES>(streamed(rows, set) + (OUT < WIDTH ? offset(0, blockIdx.y * OUT) : 0));
         UNROLLED (j, OUT / 8)
@@ -144,7 +145,8 @@ template <int WIDTH, int VALUES_, int OUT_, int BANDS_, int KEPT, bool BIASED_> 
         const char *left = kept(threadIdx.x / BAND, BEGIN) + warp() % BAND_WARPS * WARP_ROWS * ROW_BYTES,
                    *right = streamed(rows, BEGIN);
         EACH_SCORE (j, i) s[j][i] = 0;
-        UNROLLED (k, (END - BEGIN) * WIDTH / 16) {
+#pragma unroll 4
+        for (int k = 0; k < (END - BEGIN) * WIDTH / 16; k++) {
             uint32_t a[4], b[4];
             load_matrices(a, left + offset(lane() % 16, 16 * k + lane() / 16 * 8));
             UNROLLED (j, TILE / 16) {
@@ -156,7 +158,8 @@ template <int WIDTH, int VALUES_, int OUT_, int BANDS_, int KEPT, bool BIASED_> 
         }
     }
 
-    DEVICE void mix(float (&sums)[OUT / 8][4], Weights &w, const Pass &, const Rows &rows, int set) {
+    DEVICE void mix(float (&sums)[OUT / 8][4], Weights &w, const Pass &, const Rows &, const Rows &rows,
+                    int set) {
         const char *right = streamed(rows, set) + (OUT < WIDTH ? offset(0, blockIdx.y * OUT) : 0);
         UNROLLED (k, TILE / 16)
             UNROLLED (j, OUT / 16) {

@@ -35,7 +35,7 @@ void cuda_cross_entropy(Team *, const CrossEntropy *);
 void cuda_momentum(Team *, Matrix out, float *mean, const float *gradient, float scale, float beta);
 void cuda_update(Team *, const Update *list, int64_t count);
 
-// attention.cu
+// attention.cu, attention_backward.cu
 void cuda_attention(Team *, const Attention *);
 void cuda_attention_backward(Team *, const AttentionData *gradients, const Attention *);
 
