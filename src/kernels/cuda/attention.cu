@@ -101,14 +101,11 @@ __global__ void __launch_bounds__(Tiles::THREADS, RESIDENT<Tiles> / Tiles::BANDS
         if constexpr (Tiles::BIASED) shared<Tiles>().places[at] = place_of(p, queries, at);
     }
 
-    int band_end = keys.end; // the first band's queries stop short of the second's keys
-    if (Tiles::BANDS > 1 && threadIdx.x < BAND)
-        band_end = keys_seen(p, job, queries.first, min(queries.first + TILE, queries.end)).end;
     Softmax<Tiles> m = {{NO_SCORE_YET, NO_SCORE_YET}};
     for (; keys.first < keys.end; keys = next_tile(keys)) {
         Tiles::arrive();
         if (keys.first + TILE < keys.end) Tiles::template fetch<false>(p, next_tile(keys));
-        if (Tiles::BANDS == 1 || keys.first < band_end) add_tile(m, p, queries, keys);
+        add_tile(m, p, queries, keys);
     }
 
     const int tile = ((job.group * p.heads + queries.head) * p.tiles + job.rank) * gridDim.y + blockIdx.y;

@@ -23,7 +23,7 @@ template <typename Tiles> DEVICE Query describe(const Pass &p, const Rows &rows)
 }
 
 template <typename Tiles>
-__global__ void __launch_bounds__(BAND) describe_queries(const __grid_constant__ Pass p) {
+__global__ void __launch_bounds__(BAND, 8) describe_queries(const __grid_constant__ Pass p) {
     const int heads = p.heads;
     const Rows rows = {Rows::QUERIES, (int)blockIdx.x % heads, (int)blockIdx.x / heads * TILE,
                        (int)p.queries.scored.rows};
