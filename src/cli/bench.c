@@ -14,8 +14,7 @@ static const char *const WORKLOADS[] = {
     "--dim 384 --layers 6 --heads 6 --ffn 1024 --vocab-size 4096 --seq-len 256 --batch-size 16",
     "--dim 256 --layers 4 --heads 4 --ffn 704 --vocab-size 4096 --seq-len 4096 --batch-size 1",
     "--dim 768 --layers 12 --heads 12 --ffn 3072 --vocab-size 32000 --seq-len 1024 --batch-size 1",
-    "--dim 192 --layers 9 --heads 3 --ffn 512 --vocab-size 100 --patch 4 --batch-size 64 --pooling mean "
-    "--pos mixed",
+    "--dim 192 --layers 9 --heads 3 --ffn 512 --vocab-size 100 --patch 4 --batch-size 64",
 };
 
 // In place of the last, for the families that choose their own sizes.
@@ -35,6 +34,7 @@ bool command_bench(Command *command, Error *error) {
     options_preset(command->options, equivariant ? DIGITS_WORKLOAD : WORKLOADS[workload]);
     options_preset(command->options, "--optimizer adamw --lr 1e-4");
     if (!given(command, "batch-size")) s->recipe.batch_size *= ranks.count; // each takes the workload's
+    if (s->family == FAMILY_VIT) options_preset(command->options, "--pooling mean --pos mixed");
     s->recipe.schedule = SCHEDULE_CONSTANT;
     const Job *job =
         (workload == VIT_WORKLOAD ? image_job : text_job)((Job){.command = command}, true, error);
