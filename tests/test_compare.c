@@ -19,12 +19,8 @@ static Arena arena;
 #define READ(path) file_text(&arena, path)
 
 static int set_up(void **state) {
-    char *program = realpath(getenv("PHASOR") ? getenv("PHASOR") : "build/phasor", NULL);
-    require(program, "build the program first, or set PHASOR");
-    setenv("PHASOR", program, 1);
-    free(program);
     setenv("OMP_NUM_THREADS", "2", 1);
-    assert_int_equal(chdir(scratch_folder(&arena)), 0);
+    enter_scratch_folder(&arena);
     const char *text = "";
     for (int i = 0; i < 200; i++)
         text = arena_format(&arena, "%s<%d> times %d is %d.\n", text, i, i % 7, i * (i % 7));

@@ -2,8 +2,6 @@
 #include "eval/rollout.h"
 #include "image_files.h"
 
-#include <unistd.h>
-
 #define TINY "--dim 16 --layers 1 --heads 2 --batch-size 4 --precision fp32 --threads 1 "
 
 static Arena arena;
@@ -18,11 +16,7 @@ enum { RUNS = 3, FRAMES = 8, SIDE = 8, CELLS = SIDE * SIDE, WIDTH = 4 };
 static float ramps[RUNS][FRAMES][CELLS][WIDTH];
 
 static int set_up(UNUSED void **state) {
-    char *program = realpath(getenv("PHASOR") ? getenv("PHASOR") : "build/phasor", NULL);
-    require(program, "build the program first, or set PHASOR");
-    setenv("PHASOR", program, 1);
-    free(program);
-    assert_int_equal(chdir(scratch_folder(&arena)), 0);
+    enter_scratch_folder(&arena);
     for (int run = 0; run < RUNS; run++)
         for (int t = 0; t < FRAMES; t++)
             for (int cell = 0; cell < CELLS; cell++)

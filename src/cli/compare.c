@@ -6,10 +6,12 @@
 #include "base/machine.h"
 #include "base/options_rows.h"
 #include "base/ranks.h"
+#include "cli/job.h"
 #include "cli/terminal.h"
 #include "llm/pairs.h"
 #include "study/processes.h"
 #include "train/run.h"
+#include "vision/trajectories.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -84,9 +86,16 @@ json_t *test_options(const Command *command) {
     json_t *options = given_options(command, TEST_OPTIONS, false);
     json_object_set(options, "data", json_member(options, "test-data"));
     json_object_set(options, "max-digits", json_member(options, "test-digits"));
+    json_object_set(options, "steps", json_member(options, "test-steps"));
+    json_object_del(options, "test-steps");
     json_object_del(options, "test-data");
     json_object_del(options, "test-digits");
     return options;
+}
+
+// Rather than naming the one model of all the arms.
+static bool lists_models(const Settings *s) {
+    return s->models && (strpbrk(s->models, ",+") || (!s->study && !s->position.name));
 }
 
 static json_t *list_of(Arena *arena, const char *text, bool numbers) {
@@ -99,6 +108,32 @@ static json_t *list_of(Arena *arena, const char *text, bool numbers) {
                               numbers && number && !*end ? json_incref(number) : json_string_nocheck(*word));
     }
     return list;
+}
+
+// --pos names the arms, or --model does. Given both, each model that takes an encoding is tried with each.
+static json_t *arms_asked_for(Arena *arena, const Settings *s) {
+    if (!lists_models(s)) return s->position.name ? list_of(arena, s->position.name, false) : NULL;
+    json_t *arms = json_keep(arena, json_array());
+    Strings models = split_words(arena, s->models, ","),
+            encodings = s->position.name ? split_words(arena, s->position.name, ",") : (Strings){0};
+    EACH (model, models) {
+        const json_t *arm = arm_from_words(arena, *model);
+        bool whole = !encodings.count || vit_kind_of(arm) > VIT_PLAIN || json_member(arm, "pos");
+        for (int64_t i = 0; i < (whole ? 1 : encodings.count); i++)
+            json_array_append_new(
+                arms, json_string_nocheck(whole ? *model
+                                                : arena_format(arena, "%s+%s", *model, encodings.items[i])));
+    }
+    return arms;
+}
+
+static const char *domain_name(Arena *arena, const Settings *s, const json_t *train) {
+    const char *data = s->data.count ? s->data.items[0] : NULL;
+    if (s->task) return json_string_value(json_member(train, "task"));
+    if (s->channels || (data && trajectories_declared(data))) return "fields";
+    if (s->models && vit_kind_of(arm_from_words(arena, split_words(arena, s->models, ",").items[0])) >= 0)
+        return "images";
+    return data && holds_pairs(data) ? "scrolls" : "text";
 }
 
 static void update(json_t *domain, const char *key, Arena *arena, const json_t *options) {
@@ -132,6 +167,7 @@ static json_t *describe_study(const Command *command, Error *error) {
            *eval = test_options(command), *json;
     const char *here = absolute_path(arena, ".", error), *home;
     if (!here) return NULL;
+    if (s->models && !lists_models(s)) json_object_set_new(train, "model", json_string_nocheck(s->models));
     study_anchor_paths(train, here);
     study_anchor_paths(eval, here);
     if (s->study) {
@@ -140,11 +176,8 @@ static json_t *describe_study(const Command *command, Error *error) {
             return NULL;
         study_anchor_paths(json, home);
     } else {
-        const char *name = s->task ? json_string_value(json_member(train, "task"))
-                           : measure_for(train) == MEASURE_ACCURACY         ? "images"
-                           : s->data.count && holds_pairs(s->data.items[0]) ? "scrolls"
-                                                                            : "text";
-        json = json_keep(arena, json_pack("{si s[{ss}]}", "seeds", 3, "domains", "name", name));
+        json = json_keep(
+            arena, json_pack("{si s[{ss}]}", "seeds", 3, "domains", "name", domain_name(arena, s, train)));
     }
     json_t *domains = json_member(json, "domains"), *domain;
     size_t i;
@@ -152,8 +185,8 @@ static json_t *describe_study(const Command *command, Error *error) {
     json_array_foreach (domains, i, domain) {
         update(domain, "train", arena, train);
         update(domain, "eval", arena, eval);
-        if (s->position.name) {
-            json_object_set(domain, "arms", list_of(arena, s->position.name, false));
+        if (s->position.name || lists_models(s)) {
+            json_object_set(domain, "arms", arms_asked_for(arena, s));
             json_object_del(domain, "pairs");
         }
         if (s->rates) json_object_set(domain, "rates", list_of(arena, s->rates, true));
@@ -202,6 +235,7 @@ bool run_study(Study *study, Command *command, const json_t *json, const Runner 
     const char *path = path_join(arena, study->folder, "study.json"),
                *again[] = {"compare", path, "--out", "again"};
     for (int64_t i = 0; i < COUNT(again); i++) PUSH(arena, study->command, again[i]);
+    study->refused_options = FOREIGN_OPTIONS;
     if (!study_plan(study, runner, error)) return false;
     if (!runner->read_only) {
         Estimate e = study_estimate(study, runner);
@@ -222,8 +256,9 @@ bool run_study(Study *study, Command *command, const json_t *json, const Runner 
 static bool lead_study(Command *command, Error *error) {
     Settings *s = command->settings;
     Arena *arena = command->arena;
-    if (!s->study && !s->position.name)
-        return FAIL_USAGE(error, "name the encodings, as in --pos rope,alibi,tape, or a study's file");
+    if (!s->study && !s->position.name && !s->models)
+        return FAIL_USAGE(error, "name the encodings, as in --pos rope,alibi,tape; or the models, as in "
+                                 "--model vit,frame-vit; or a study's file");
     if (s->recipe.steps && s->max_time) return FAIL_USAGE(error, "give --steps or --max-time, not both");
     if (s->rates && s->recipe.rate) return FAIL_USAGE(error, "give --lr or --rates, not both");
     if (s->study && path_is_folder(s->study)) {

@@ -11,7 +11,8 @@ Runner make_runner(Command *command); // and catches the signals that stop it
 // Those of the names, and perhaps of the saved options, that were given, as a configuration would store them.
 json_t *given_options(const Command *command, const char *names, bool all_saved);
 
-#define TEST_OPTIONS "test-data|test-digits|lengths|sizes|problems|depths|trials|examples"
+#define TEST_OPTIONS                                                                                         \
+    "test-data|test-digits|test-steps|test-rotate|channels|lengths|sizes|problems|depths|trials|examples"
 json_t *test_options(const Command *command); // by the names that the evaluations have for them
 
 const char *absolute_path(Arena *arena, const char *path, Error *error);

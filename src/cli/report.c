@@ -35,13 +35,13 @@ static void print_table(Strings cells) {
     }
 }
 
-static void print_domain(const Domain *d) {
+static void print_domain(const Study *study, const Domain *d) {
     SCOPED_ARENA(scratch);
     Arena *arena = &scratch;
     Strings cells = {0};
     const char *ranges[] = {range_text(arena, d, IN_RANGE), range_text(arena, d, BEYOND)};
-    const char *heads[COLUMNS] = {"encoding", ranges[0],    "",    ranges[1] ? ranges[1] : "",
-                                  "",         "parameters", "time"};
+    const char *heads[COLUMNS] = {arm_noun(study), ranges[0], "", ranges[1] ? ranges[1] : "", "",
+                                  "parameters",    "time"};
     printf("\n%s (%s; %s is better)\n", d->name, d->unit, d->lower_is_better ? "lower" : "higher");
     for (int i = 0; i < COLUMNS; i++) PUSH(arena, cells, heads[i]);
     EACH (arm, d->arms) {
@@ -61,6 +61,7 @@ static void print_domain(const Domain *d) {
         PUSH(arena, cells, seconds.count ? time_text(arena, seconds.mean) : "");
     }
     print_table(cells);
+    if (d->persistence.count) printf("  %s\n", persistence_text(arena, d));
     EACH (v, d->verdicts)
         if (v->pair.against != d->baseline)
             printf("  %s against %s at %s: %s, %s\n", d->arms.items[v->pair.arm].name,
@@ -99,7 +100,7 @@ bool present_study(Study *study, const Command *command, Error *error) {
         return false;
     progress_clear();
     EACH (warning, study->warnings) note("Warning: %s", *warning);
-    EACH (d, study->domains) print_domain(d);
+    EACH (d, study->domains) print_domain(study, d);
     puts(study->seeds > 1 ? "\nMeans ± 95% intervals. Verdicts are paired t tests against the baseline, with "
                             "Holm's correction."
                           : "\nOne seed gives no interval and no verdict.");

@@ -34,6 +34,8 @@ const Option OPTIONS[] = {
 
     HEADING("Study"),
     OPTION("pos", TEXT, position.name, COMPARE, "A,B,...", "the encodings to compare; the first is the baseline"),
+    OPTION("model", TEXT, models, COMPARE, "A,B,...",
+           "the architecture; or several to compare, such as vit,vit+rotate,group-vit,frame-vit"),
     OPTION("seeds", INTEGER, seeds, COMPARE, "N", "runs of each, from --seed on (default: 3)", NULL, 1, MAX_SEEDS),
     OPTION("rates", TEXT, rates, COMPARE, "X,...", "learning rates, of which each encoding gets its best"),
     OPTION("out", TEXT, out, COMPARE, "DIR", "for the runs and the report (default: runs/study, or by the file's name)"),
@@ -44,6 +46,7 @@ const Option OPTIONS[] = {
     OPTION("measure", CHOICE, measure, STUDIES, MEASURE_NAMES, "the evaluation", "auto"),
     OPTION("test-data", TEXTS, test_data, STUDIES, "PATH...", "(default: what training held out)"),
     OPTION("test-digits", INTEGER, test_digits, STUDIES, "N", "(default: twice the trained)", NULL, 1, MAX_DIGITS),
+    OPTION("test-steps", INTEGER, rollout_steps, STUDIES, "N", "of a rollout (default: 20, or what the data allows)", NULL, 1, 1e5),
     OPTION("lengths", INTEGERS, lengths, STUDIES, "N,...", "to test at (default: 1, 2 and 4 times the trained)",
            NULL, 2, MAX_LENGTH),
     OPTION("sizes", TEXT, sizes, STUDIES, "SIZE,...", "to test at (default: 1, 1.5 and 2 times the trained)"),
@@ -105,7 +108,7 @@ const Option OPTIONS[] = {
           "N", "of every random draw", "0", 0, 9e15),
 
     HEADING("Model"),
-    SAVED("model", CHOICE, family, TRAINS, "llama|gpt2|" VIT_KIND_NAMES, "the architecture", "llama"),
+    SAVED("model", CHOICE, family, TRAIN, "llama|gpt2|" VIT_KIND_NAMES, "the architecture", "llama"),
     OPTION("model", CHOICE, family, BENCH, "llama|gpt2|" VIT_KIND_NAMES, "the architecture (default: the workload's)"),
     SAVED("preset", CHOICE, preset, TRAINS, "auto|tiny|small|paper", "sizes and recipe", "auto"),
     SAVED("dim", INTEGER, stack.dim, BUILDS, "N", "width (default: to suit the data and time)", NULL, 2, MAX_WIDTH),

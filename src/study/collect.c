@@ -97,25 +97,57 @@ static double read_point(Trial *t, Domain *d, Arena *arena, int64_t point) {
     }
 }
 
+// The first result says how many steps there are.
+static void add_steps(Domain *d, Arena *arena) {
+    EACH (arm, d->arms)
+        EACH (t, arm->trials) {
+            const json_t *steps = t->tests.count ? json_member(t->tests.items[0]->result, "by_step") : NULL;
+            for (size_t i = 0; i < json_array_size(steps); i++) {
+                if (i)
+                    PUSH(arena, d->points, (Point){(double)i + 1, arena_format(arena, "%zu", i + 1), BEYOND});
+                PUSH(arena, d->persistence, number(json_array_get(steps, i), "persistence_mse"));
+            }
+            if (steps) return;
+        }
+}
+
+static void read_angles(Trial *t, Arena *arena) {
+    const json_t *angles = t->symmetry ? json_member(t->symmetry->result, "angles") : NULL;
+    for (size_t i = 0; i < json_array_size(angles); i++) {
+        const json_t *angle = json_array_get(angles, i);
+        double value = t->facts.fields ? number(angle, "mse") : 100 * (1 - number(angle, "accuracy"));
+        if (!isnan(value)) add_to_curve(&t->by_angle, arena, llround(number(angle, "degrees")), value);
+    }
+}
+
+// A range has a score only if all its points do. In addition, each pair of lengths counts alike.
+double mean_in_range(const Domain *d, const double *values, Range range) {
+    double sum = 0, weights = 0;
+    EACH (point, d->points) {
+        double weight = d->measure == MEASURE_ADDITION ? 2 * point->x - 1 : 1;
+        if (point->range != range) continue;
+        sum += weight * values[point - d->points.items];
+        weights += weight;
+    }
+    return weights ? sum / weights : NAN;
+}
+
 static bool read_trial(Trial *t, Domain *d, Arena *arena, Error *error) {
     t->values = NEW(arena, double, d->points.count);
     for (int64_t i = 0; i < d->points.count; i++) t->values[i] = NAN;
     t->seconds = NAN;
     if (t->training->state == CHILD_DONE && !read_metrics(t, arena, error)) return false;
-    if (d->measure == MEASURE_ADDITION) read_addition(t, d, arena);
-    for (int64_t i = 0; d->measure != MEASURE_ADDITION && i < t->tests.count; i++)
-        t->values[i] = read_point(t, d, arena, i);
-    // A range has a score only if all its points do. In addition, each pair of lengths counts alike.
-    for (Range range = IN_RANGE; range < RANGES; range++) {
-        double sum = 0, weights = 0;
-        EACH (point, d->points) {
-            double weight = d->measure == MEASURE_ADDITION ? 2 * point->x - 1 : 1;
-            if (point->range != range) continue;
-            sum += weight * t->values[point - d->points.items];
-            weights += weight;
-        }
-        t->score[range] = weights ? sum / weights : NAN;
-    }
+    if (d->measure == MEASURE_ADDITION)
+        read_addition(t, d, arena);
+    else if (d->measure == MEASURE_ROLLOUT)
+        for (int64_t i = 0; t->tests.count && i < d->points.count; i++)
+            t->values[i] =
+                number(json_array_get(json_member(t->tests.items[0]->result, "by_step"), i), "mse");
+    else
+        for (int64_t i = 0; i < t->tests.count; i++) t->values[i] = read_point(t, d, arena, i);
+    read_angles(t, arena);
+    for (Range range = IN_RANGE; range < RANGES; range++)
+        t->score[range] = mean_in_range(d, t->values, range);
     return true;
 }
 
@@ -183,83 +215,20 @@ const Verdict *verdict_of(const Domain *d, const Arm *arm, Range range) {
     return NULL;
 }
 
-static void warn_of_rates(Study *study, const Domain *d) {
-    const char *names = "";
-    EACH (arm, d->arms)
-        if (d->rates.count > 2 && arm->trials.count &&
-            (arm->rate == d->rates.items[0] || arm->rate == d->rates.items[d->rates.count - 1]))
-            names = arena_format(study->arena, "%s%s%s", names, *names ? ", " : "", arm->name);
-    if (*names)
-        PUSH(study->arena, study->warnings,
-             arena_format(study->arena,
-                          "%s: the best rate lies at an end of the sweep for %s; try a wider one", d->name,
-                          names));
-}
-
-static void warn_of_faults(Study *study, const Domain *d, const Arm *arm) {
-    const Child *first = NULL;
-    int64_t count = 0;
-    EACH (t, arm->trials) {
-        const Child *faulty = t->training->fault ? t->training : NULL;
-        EACH (test, t->tests) faulty = !faulty && (*test)->fault ? *test : faulty;
-        count += faulty != NULL;
-        if (!first) first = faulty;
-    }
-    if (first)
-        PUSH(study->arena, study->warnings,
-             arena_format(study->arena,
-                          "%s: %s %s in %" PRId64 " of %" PRId64 " seeds, which its means leave out: %s",
-                          d->name, arm->name, first->state == CHILD_DIVERGED ? "diverged" : "failed", count,
-                          arm->trials.count, first->fault));
-}
-
-static void warn_of_short_text(Study *study, const Domain *d) {
-    EACH (arm, d->arms)
-        EACH (t, arm->trials)
-            EACH (test, t->tests) {
-                const json_t *row = json_array_get(json_member((*test)->result, "lengths"), 0);
-                if (!(number(row, "targets") < number(row, "length"))) continue;
-                PUSH(study->arena, study->warnings,
-                     arena_format(study->arena,
-                                  "%s: the test has only %.0f tokens, so it does not reach %.0f; give more "
-                                  "with --test-data",
-                                  d->name, number(row, "targets"), number(row, "length")));
-                return;
-            }
-}
-
-static void add_warnings(Study *study, const Domain *d) {
-    const char *data = NULL;
-    bool changed = false;
-    warn_of_rates(study, d);
-    warn_of_short_text(study, d);
-    EACH (arm, d->arms) {
-        warn_of_faults(study, d, arm);
-        EACH (t, arm->trials) {
-            changed |= data && t->facts.data_hash && strcmp(data, t->facts.data_hash) != 0;
-            data = data ? data : t->facts.data_hash;
-        }
-    }
-    if (changed)
-        PUSH(
-            study->arena, study->warnings,
-            arena_format(study->arena, "%s: the runs did not all have the same data and tokenizer", d->name));
-}
-
 bool study_collect(Study *study, Error *error) {
     EACH (d, study->domains) {
-        d->unit = (const char *[]){[MEASURE_ADDITION] = "exact match, %",
-                                   [MEASURE_PASSKEY] = "exact match, %",
-                                   [MEASURE_PERPLEXITY] = "bits per byte",
-                                   [MEASURE_SCROLLS] = "SCROLLS score",
-                                   [MEASURE_ACCURACY] = "accuracy, %"}[d->measure];
-        d->lower_is_better = d->measure == MEASURE_PERPLEXITY;
+        d->unit =
+            (const char *[]){[MEASURE_ADDITION] = "exact match, %",  [MEASURE_PASSKEY] = "exact match, %",
+                             [MEASURE_PERPLEXITY] = "bits per byte", [MEASURE_SCROLLS] = "SCROLLS score",
+                             [MEASURE_ACCURACY] = "accuracy, %",     [MEASURE_ROLLOUT] = "MSE"}[d->measure];
+        d->lower_is_better = d->measure == MEASURE_PERPLEXITY || d->measure == MEASURE_ROLLOUT;
+        if (d->measure == MEASURE_ROLLOUT) add_steps(d, study->arena);
         EACH (arm, d->arms)
             EACH (trial, arm->trials)
                 if (!read_trial(trial, d, study->arena, error)) return false;
         judge(d, study->arena, IN_RANGE);
         judge(d, study->arena, BEYOND);
-        add_warnings(study, d);
+        domain_add_warnings(study, d);
     }
     return true;
 }

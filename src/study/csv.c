@@ -49,6 +49,9 @@ static void put_trial(FILE *out, Row row, const Domain *d, const Trial *t) {
     for (Range range = IN_RANGE; range < RANGES; range++)
         put_value(out, row, d->unit, RANGE_NAMES[range], t->score[range]);
     EACH (point, d->points) put_value(out, row, d->unit, point->label, t->values[point - d->points.items]);
+    for (int64_t i = 0; i < t->by_angle.x.count; i++)
+        put_value(out, row, arena_format(&scratch, "turned %s", angle_unit(d)),
+                  arena_format(&scratch, "%g", t->by_angle.x.items[i]), t->by_angle.y.items[i]);
     if (t->validation.y.count)
         put_value(out, row, "validation loss", NULL, t->validation.y.items[t->validation.y.count - 1]);
     put_value(out, row, "parameters", NULL, (double)t->facts.parameters);
@@ -85,6 +88,9 @@ bool study_write_csv(const Study *study, const char *path, Error *error) {
     fputs("domain,arm,measure,at,seed,against,note,value,low,high,p_holm,seeds\n", output->stream);
     EACH (d, study->domains) {
         EACH (arm, d->arms) put_arm(output->stream, d, arm);
+        for (int64_t i = 0; i < d->persistence.count; i++)
+            put_value(output->stream, (Row){d->name, .arm = "persistence"}, d->unit, d->points.items[i].label,
+                      d->persistence.items[i]);
         EACH (v, d->verdicts)
             put_row(output->stream,
                     (Row){.domain = d->name,

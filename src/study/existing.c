@@ -42,6 +42,7 @@ static Domain *domain_for(Study *study, json_t *options, const Facts *facts) {
     Arena *arena = study->arena;
     Measure measure = measure_by_facts(measure_for(options), facts);
     const char *name = measure == MEASURE_ACCURACY     ? "images"
+                       : measure == MEASURE_ROLLOUT    ? "fields"
                        : measure == MEASURE_PERPLEXITY ? "text"
                        : measure == MEASURE_SCROLLS    ? "scrolls"
                                                        : json_string_value(json_member(options, "task"));
@@ -62,20 +63,27 @@ static Domain *domain_for(Study *study, json_t *options, const Facts *facts) {
     return &study->domains.items[study->domains.count - 1];
 }
 
+// As `compare --model` would name it, or by its encoding alone.
+static const char *plain_name(Arena *arena, const json_t *options) {
+    const char *name = json_string_value(json_member(options, json_member(options, "pos") ? "pos" : "model")),
+               *rotate = json_string_value(json_member(options, "rotate"));
+    return arena_format(arena, "%s%s", name, rotate && strcmp(rotate, "none") != 0 ? "+rotate" : "");
+}
+
 static Arm *arm_for(Study *study, Domain *d, json_t *options) {
     Arena *arena = study->arena;
-    const char *pos = json_string_value(json_member(options, "pos")), *name = pos;
+    const char *pos = plain_name(arena, options), *name = pos;
     EACH (arm, d->arms)
         if (json_equal(arm->train, options)) return arm;
     const char *others = d->arms.count ? differences(arena, options, d->arms.items[0].train, false) : "";
     EACH (arm, d->arms) {
-        if (name != pos || !same(arm->train, options, "pos")) continue;
+        if (name != pos || strcmp(plain_name(arena, arm->train), pos) != 0) continue;
         const char *own = differences(arena, options, arm->train, true),
                    *rest = differences(arena, options, arm->train, false);
         name = arena_format(arena, "%s (%s%s%s)", pos, own, *own && *rest ? ", " : "", rest);
         if (strlen(name) > 48) name = arena_format(arena, "%s (%" PRId64 ")", pos, d->arms.count + 1);
     }
-    if (*others)
+    if (*others && same(options, d->arms.items[0].train, "model"))
         PUSH(arena, study->warnings,
              arena_format(arena, "%s: %s differs from %s in more than the encoding: %s, against %s", d->name,
                           name, d->arms.items[0].name, others,
@@ -101,10 +109,10 @@ static bool add_run(Study *study, const char *folder, Error *error) {
     if (!facts_read(&trial.facts, arena, folder, error)) return false;
     json_t *options = options_merge(arena, trial.facts.options, NULL),
            *pos = json_member(json_member(folder_config(arena, folder, error), "phasor"), "pos");
-    if (!json_is_string(pos))
+    if (!json_is_string(pos) && !trial.facts.equivariant)
         return FAIL(error, "%s/config.json names no encoding; restore it, or leave the run out", folder);
     trial.seed = json_integer_value(json_member(options, "seed"));
-    json_object_set(options, "pos", pos);
+    if (!trial.facts.equivariant) json_object_set(options, "pos", pos);
     json_object_del(options, "seed");
     // Tests are kept by when the weights were written, so a run that is trained again is tested again.
     json_t *identity = json_keep(arena, json_pack("{so ss}", "folder", json_string_nocheck(folder), "written",

@@ -4,22 +4,25 @@
 #include <math.h>
 
 static Axis quality_axis(const Domain *d) {
+    if (d->measure == MEASURE_ROLLOUT) return (Axis){d->unit, .log = true};
     return (Axis){d->unit, .most = d->lower_is_better ? INFINITY : 100};
 }
 
 static void add_quality(Page *page, const Domain *d) {
-    bool digits = d->measure == MEASURE_ADDITION, images = d->measure == MEASURE_ACCURACY;
+    bool digits = d->measure == MEASURE_ADDITION, images = d->measure == MEASURE_ACCURACY,
+         steps = d->measure == MEASURE_ROLLOUT;
     Plot plot = {.x = {digits   ? "digits of the longer operand"
                        : images ? "image size, pixels"
+                       : steps  ? "step of the rollout"
                                 : "length, tokens",
-                       !digits && !images, .whole = true},
+                       !digits && !images && !steps, .whole = true},
                  .y = quality_axis(d),
                  .shade = "trained"};
     double *at = NEW(page->arena, double, d->points.count);
     plot.x.at = at;
     EACH (point, d->points) {
         if (point->range == IN_RANGE) plot.shade_to = point->x;
-        if (!digits) {
+        if (!digits && !steps) {
             at[plot.x.labels.count] = point->x;
             PUSH(page->arena, plot.x.labels, point->label);
         }
@@ -32,9 +35,16 @@ static void add_quality(Page *page, const Domain *d) {
         }
         if (series.data.count) PUSH(page->arena, plot.series, series);
     }
+    Series still = {"persistence", -1, .drawing = DRAW_LINE};
+    for (int64_t i = 0; i < d->persistence.count; i++)
+        PUSH(page->arena, still.data, (Datum){d->points.items[i].x, d->persistence.items[i], NAN});
+    if (still.data.count) PUSH(page->arena, plot.series, still);
     if (d->points.count > 1)
         add_figure(page, d,
-                   (Figure){"quality", images ? "Quality against resolution" : "Quality against length",
+                   (Figure){"quality",
+                            images  ? "Quality against resolution"
+                            : steps ? "Error against time"
+                                    : "Quality against length",
                             d->lower_is_better ? "Lower is better. The shaded part is the training range."
                                                : "Higher is better. The shaded part is the training range.",
                             .plot = &plot});
@@ -93,14 +103,21 @@ static Curve validation_curve(Arena *arena, const Domain *d, const Trial *t) {
     return (void)arena, (void)d, t->validation;
 }
 
+static Axis loss_axis(const Page *page, const Domain *d, const char *kind) {
+    bool fields = d->measure == MEASURE_ROLLOUT;
+    return (Axis){arena_format(page->arena, "%s loss, %s", kind, fields ? "over persistence's" : "nats"),
+                  .log = fields};
+}
+
 // The first steps' losses would flatten the rest, so they run off the top.
 static void add_loss(Page *page, const Domain *d, bool validation) {
     Plot plot = {.x = {"step", .whole = true},
-                 .y.title = validation ? "validation loss, nats" : "training loss, nats"};
+                 .y = loss_axis(page, d, validation ? "validation" : "training")};
     add_curves(&plot, page, d, validation ? validation_curve : training_curve);
     EACH (s, plot.series)
         for (int64_t i = s->data.count / 25; s->data.count > 1 && i < s->data.count; i++)
             plot.y.most = fmax(plot.y.most, s->data.items[i].y);
+    if (plot.y.log) plot.y.least = 1e-30;
     if (plot.y.most)
         add_figure(page, d,
                    validation ? (Figure){"validation-loss", "Validation loss",
@@ -124,7 +141,7 @@ static void add_cost(Page *page, const Domain *d) {
 }
 
 static void add_sweep(Page *page, const Domain *d) {
-    Plot plot = {.x = {"learning rate", .log = true}, .y.title = "validation loss, nats"};
+    Plot plot = {.x = {"learning rate", .log = true}, .y = loss_axis(page, d, "validation")};
     EACH (arm, d->arms) {
         Series series = {arm->name, style_of(page, arm), .drawing = DRAW_MARKED_LINE};
         for (int64_t i = 0; arm->sweep && i < d->rates.count; i++) {
@@ -142,8 +159,11 @@ static void add_sweep(Page *page, const Domain *d) {
 static void add_symmetry(Page *page, const Domain *d) {
     static const char *const KEYS[] = {"shift_defect", "rotation_defect"}, *const NAMES[] = {"shifted",
                                                                                              "turned"};
-    int moves = d->measure == MEASURE_ACCURACY ? 2 : 1;
-    Plot plot = {.x = {"change in the logits", .log = true}, .shade_to = 1e-4, .shade = "rounding"};
+    int moves = measures_grids(d->measure) ? 2 : 1;
+    Plot plot = {.x = {d->measure == MEASURE_ROLLOUT ? "change in the next frame" : "change in the logits",
+                       .log = true},
+                 .shade_to = 1e-4,
+                 .shade = "rounding"};
     for (int move = 0; move < moves && moves > 1; move++)
         PUSH(page->arena, plot.series, (Series){NAMES[move], -1 - move, .drawing = DRAW_MARKS});
     EACH (arm, d->arms) {
@@ -166,7 +186,7 @@ static void add_symmetry(Page *page, const Domain *d) {
             (Figure){
                 "symmetry", "Symmetry defects",
                 moves > 1
-                    ? "How far the output moves, for its size, when the positions shift or the image turns. "
+                    ? "How far the output moves, for its size, when the positions shift or the input turns. "
                       "The worst seed."
                     : "How far the output moves, for its size, when all positions shift. The worst seed; 0 "
                       "is drawn at 1e−8.",
@@ -209,6 +229,7 @@ static void add_heat_maps(Page *page, const Domain *d) {
 void add_figures(Page *page, const Domain *d) {
     begin_panels(page, NULL, NULL, false);
     add_quality(page, d);
+    add_angles(page, d);
     add_differences(page, d, IN_RANGE);
     add_differences(page, d, BEYOND);
     add_loss(page, d, false);
@@ -219,6 +240,7 @@ void add_figures(Page *page, const Domain *d) {
     add_attention(page, d);
     end_panels(page);
     if (d->grid_rows.count) add_heat_maps(page, d);
+    if (d->measure == MEASURE_ROLLOUT) add_rollouts(page, d);
     add_frequencies(page, d);
     add_states(page, d);
 }

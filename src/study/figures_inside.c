@@ -22,8 +22,7 @@ static const json_t *inspection_of(const Domain *d, const Arm *arm) {
 static Curve attention_curve(Arena *arena, const Domain *d, const Trial *t) {
     const json_t *layers = t->inspection ? json_member(t->inspection->result, "attention") : NULL;
     Curve curve = {0};
-    for (size_t far = d->measure != MEASURE_ACCURACY; far < json_array_size(json_array_get(layers, 0));
-         far++) {
+    for (size_t far = !measures_grids(d->measure); far < json_array_size(json_array_get(layers, 0)); far++) {
         double sum = 0;
         for (size_t l = 0; l < json_array_size(layers); l++) sum += number_in(layers, l, far);
         PUSH(arena, curve.x, (double)far), PUSH(arena, curve.y, sum / (double)json_array_size(layers));
@@ -32,7 +31,7 @@ static Curve attention_curve(Arena *arena, const Domain *d, const Trial *t) {
 }
 
 void add_attention(Page *page, const Domain *d) {
-    bool images = d->measure == MEASURE_ACCURACY;
+    bool images = measures_grids(d->measure);
     Plot plot = {.x = {images ? "distance, patches" : "distance, tokens", !images, .whole = true},
                  .y = {"weight, over an even share", true, .least = 1e-3, .most = INFINITY},
                  .mark_zero = true};
@@ -73,8 +72,8 @@ void add_frequencies(Page *page, const Domain *d) {
                          "One tick for each rotation, with the first seed. Fixed frequencies are in grey.",
                          false);
         begun = true;
-        Plot plot = {arm->name, .x = {d->measure == MEASURE_ACCURACY ? "radians a patch" : "radians a token",
-                                      .log = true}};
+        Plot plot = {arm->name,
+                     .x = {measures_grids(d->measure) ? "radians a patch" : "radians a token", .log = true}};
         if (fixed)
             add_frequency_row(&plot, arena, fixed->name, -1,
                               json_array_get(json_member(inspection_of(d, fixed), "frequencies"), 0));
@@ -157,7 +156,7 @@ static void add_image_state(Page *page, const Domain *d, const Arm *arm, const j
 }
 
 void add_states(Page *page, const Domain *d) {
-    bool images = d->measure == MEASURE_ACCURACY, begun = false;
+    bool images = measures_grids(d->measure), begun = false;
     EACH (arm, d->arms) {
         const json_t *result = inspection_of(d, arm);
         if (!json_member(result, images ? "picture" : "state")) continue;

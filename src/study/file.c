@@ -5,6 +5,7 @@
 #include "base/files.h"
 #include "base/options_rows.h"
 #include "position/position.h"
+#include "vision/vit.h"
 
 #include <string.h>
 
@@ -84,11 +85,10 @@ static bool check_list(const json_t *list, const char *key, int most, Error *err
 }
 
 Measure measure_for(const json_t *train) {
-    const char *task = json_string_value(json_member(train, "task")),
-               *family = json_string_value(json_member(train, "model"));
+    const char *task = json_string_value(json_member(train, "task"));
     if (task && strcmp(task, "none") != 0)
         return strcmp(task, "addition") ? MEASURE_PASSKEY : MEASURE_ADDITION;
-    return family && strstr(family, "vit") ? MEASURE_ACCURACY : MEASURE_PERPLEXITY;
+    return vit_kind_of(train) >= 0 ? MEASURE_ACCURACY : MEASURE_PERPLEXITY;
 }
 
 static bool check_encodings(Arm *arm, Arena *arena, Strings parts, bool images, Error *error) {
@@ -99,6 +99,8 @@ static bool check_encodings(Arm *arm, Arena *arena, Strings parts, bool images, 
             if (strcmp(ENCODINGS[i]->name, *part) == 0) found = ENCODINGS[i];
             PUSH(arena, names, ENCODINGS[i]->name);
         }
+        Strings others = split_words(arena, VIT_KIND_NAMES "|rotate|mirrors", "|");
+        EACH (other, others) PUSH(arena, names, *other);
         if (!found)
             return FAIL_USAGE(error, "unknown encoding '%.40s' (`phasor encodings` lists them)%s", *part,
                               suggest_nearest(arena, *part, "", names));
@@ -137,27 +139,35 @@ static int64_t find_arm(const Domain *domain, const char *name) {
 }
 
 static bool read_arm(Domain *domain, Arena *arena, const json_t *json, Error *error) {
-    if (json_is_string(json)) json = json_keep(arena, json_pack("{sO}", "pos", json));
     Arm arm = {.train = options_merge(arena, json, NULL),
                .eval = options_merge(arena, json_member(json, "eval"), NULL)};
-    const char *pos = NULL;
-    const Field fields[] = {{"pos", FIELD_TEXT, (void *)&pos, .required = true},
+    const char *pos = NULL, *model = NULL;
+    const Field fields[] = {{"model", FIELD_TEXT, .value = (void *)&model},
+                            {"pos", FIELD_TEXT, (void *)&pos,
+                             .required = !json_member(json, "model") && !json_member(json, "name")},
                             {"name", FIELD_TEXT, .value = (void *)&arm.name}};
     json_object_del(arm.train, "name");
     json_object_del(arm.train, "eval");
     if (!fields_read(json, fields, COUNT(fields), error) || !check_options(arm.train, error) ||
         !check_options(json_member(json, "eval"), error) ||
-        !check_name(arm.name = arm.name ? arm.name : pos, error))
+        !check_name(arm.name = arm.name ? arm.name
+                               : pos    ? pos
+                                        : model,
+                    error))
         return FAIL_AT(error, "an arm");
-    static const char *const COMMON[] = {"seed", "max-time", "val-fraction", "val-data"};
+    static const char *const COMMON[] = {"seed", "max-time", "val-fraction", "val-data", "test-rotate"};
     for (int64_t i = 0; i < COUNT(COMMON); i++)
         if (json_member(arm.train, COMMON[i]))
             return FAIL(error, "%s: %s is the same for all arms; move it to train", arm.name, COMMON[i]);
     if (find_arm(domain, arm.name) >= 0)
         return FAIL_USAGE(error, "two arms are called %s; drop one, or give it another name", arm.name);
-    Strings parts = split_words(arena, pos, "+");
-    if (!check_encodings(&arm, arena, parts, domain->measure == MEASURE_ACCURACY, error)) return false;
-    defer_scaling(&arm, arena, domain, parts);
+    if (model && (vit_kind_of(arm.train) >= 0) != measures_grids(domain->measure))
+        return FAIL_USAGE(
+            error, "%s does not suit this domain; compare language models or vision transformers, not both",
+            arm.name);
+    Strings parts = pos ? split_words(arena, pos, "+") : (Strings){0};
+    if (!check_encodings(&arm, arena, parts, measures_grids(domain->measure), error)) return false;
+    if (pos) defer_scaling(&arm, arena, domain, parts);
     PUSH(arena, domain->arms, arm);
     return true;
 }
@@ -200,6 +210,14 @@ static bool read_domain(Domain *d, Arena *arena, const json_t *json, const json_
     d->train = options_merge(arena, json_member(study, "train"), json_member(json, "train"));
     d->eval = options_merge(arena, json_member(json, "eval"), NULL);
     if (json_member(d->train, "pos")) return FAIL(error, "pos belongs to the arms, not to train");
+    json_t *objects = json_keep(arena, json_array()), *arm;
+    size_t place;
+    json_array_foreach (arms, place, arm) {
+        if (json_is_string(arm)) arm = arm_from_words(arena, json_string_value(arm));
+        if (vit_kind_of(arm) >= 0 && !json_member(d->train, "model")) // the family of arms that name none
+            json_object_set_new(d->train, "model", json_string("vit"));
+        json_array_append(objects, arm);
+    }
     d->measure_given = d->measure;
     if (!d->measure) d->measure = measure_for(d->train);
     for (size_t i = 0; i < json_array_size(rates); i++) {
@@ -209,8 +227,8 @@ static bool read_domain(Domain *d, Arena *arena, const json_t *json, const json_
         PUSH(arena, d->rates, rate);
     }
     sort_values(d->rates.items, d->rates.count);
-    for (size_t i = 0; i < json_array_size(arms); i++)
-        if (!read_arm(d, arena, json_array_get(arms, i), error)) return false;
+    json_array_foreach (objects, place, arm)
+        if (!read_arm(d, arena, arm, error)) return false;
     return read_pairs(d, arena, json_member(json, "pairs"), error);
 }
 

@@ -14,6 +14,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define GRID_TESTS "sizes steps channels test-rotate"
+#define READING_OPTIONS "threads raw-tokens skip-bad-images npy-layout channels"
+
 static const struct {
     const char *points, *point; // the domain's option that lists them; the command's that takes one
     const char *size;           // the option that says how much is tested,
@@ -21,12 +24,15 @@ static const struct {
     const char *others;         // the options that only other measures take
 } TESTS[] = {
     [MEASURE_ADDITION] = {"max-digits", "max-digits", "problems", 0,
-                          "data lengths sizes trials depths examples"},
-    [MEASURE_PASSKEY] = {"lengths", "lengths", "trials", 0, "data max-digits sizes problems examples"},
+                          "data lengths trials depths examples " GRID_TESTS},
+    [MEASURE_PASSKEY] = {"lengths", "lengths", "trials", 0, "data max-digits problems examples " GRID_TESTS},
     [MEASURE_PERPLEXITY] = {"lengths", "lengths", "max-tokens", 250000,
-                            "max-digits sizes problems trials depths examples"},
-    [MEASURE_SCROLLS] = {"lengths", "seq-len", "examples", 0, "max-digits sizes problems trials depths"},
-    [MEASURE_ACCURACY] = {"sizes", "sizes", "examples", 0, "max-digits lengths problems trials depths"},
+                            "max-digits problems trials depths examples " GRID_TESTS},
+    [MEASURE_SCROLLS] = {"lengths", "seq-len", "examples", 0,
+                         "max-digits problems trials depths " GRID_TESTS},
+    [MEASURE_ACCURACY] = {"sizes", "sizes", "examples", 0,
+                          "max-digits lengths problems trials depths steps channels"},
+    [MEASURE_ROLLOUT] = {NULL, NULL, "examples", 0, "max-digits lengths problems trials depths sizes"},
 };
 
 bool facts_read(Facts *facts, Arena *arena, const char *folder, Error *error) {
@@ -46,6 +52,8 @@ bool facts_read(Facts *facts, Arena *arena, const char *folder, Error *error) {
         facts->parameters = vit->model.weights.count;
         facts->image = c.image;
         facts->patch = c.patch;
+        facts->fields = predicts_fields(&c);
+        facts->equivariant = c.kind != VIT_PLAIN;
         return true;
     }
     LlmFolder f = {0};
@@ -59,7 +67,7 @@ bool facts_read(Facts *facts, Arena *arena, const char *folder, Error *error) {
 }
 
 Measure measure_by_facts(Measure measure, const Facts *facts) {
-    if (facts->patch) return MEASURE_ACCURACY;
+    if (facts->patch) return facts->fields ? MEASURE_ROLLOUT : MEASURE_ACCURACY;
     return measure == MEASURE_PERPLEXITY && json_member(facts->options, "output-tokens") ? MEASURE_SCROLLS
                                                                                          : measure;
 }
@@ -90,8 +98,10 @@ static void add_point(Domain *d, Arena *arena, int64_t x, int64_t trained, const
 
 static bool choose_sizes(Domain *d, Arena *arena, Strings listed, Error *error) {
     ImageShape own = d->facts.image, size;
-    int64_t patch = d->facts.patch;
-    for (int64_t halves = 2; halves <= (listed.count ? 2 : 4); halves++) {
+    int64_t patch = d->facts.patch, most = listed.count ? 2 : 4;
+    EACH (arm, d->arms) // their windows and stages suit few sizes
+        if (arm_vit_kind(d, arm) > VIT_PLAIN) most = 2;
+    for (int64_t halves = 2; halves <= most; halves++) {
         size = own;
         size.width = own.width / patch * halves / 2 * patch;
         size.height = own.height / patch * halves / 2 * patch;
@@ -106,6 +116,10 @@ static bool choose_sizes(Domain *d, Arena *arena, Strings listed, Error *error) 
 }
 
 bool domain_choose_points(Domain *d, Arena *arena, Error *error) {
+    if (d->measure == MEASURE_ROLLOUT) { // the later steps are added as their results are read
+        add_point(d, arena, 1, 1, NULL);
+        return d->facts.fields || FAIL_USAGE(error, "rollouts are for fields; choose another measure");
+    }
     const char *key = TESTS[d->measure].points;
     Strings listed = json_member(d->eval, key)
                          ? split_words(arena, option_text(arena, json_member(d->eval, key)), ",")
@@ -113,8 +127,9 @@ bool domain_choose_points(Domain *d, Arena *arena, Error *error) {
     if (listed.count > MAX_POINTS) return FAIL_USAGE(error, "%s may list %d at most", key, MAX_POINTS);
     json_object_del(d->eval, key);
     if (d->measure == MEASURE_ACCURACY)
-        return d->facts.patch ? choose_sizes(d, arena, listed, error)
-                              : FAIL_USAGE(error, "accuracy is for images; choose another measure");
+        return d->facts.patch && !d->facts.fields
+                   ? choose_sizes(d, arena, listed, error)
+                   : FAIL_USAGE(error, "accuracy is for images; choose another measure");
     bool digits = d->measure == MEASURE_ADDITION;
     int64_t trained = json_integer_value(json_member(d->facts.options, digits ? "max-digits" : "seq-len")),
             x = 0;
@@ -138,8 +153,8 @@ static Child *add_test(Study *study, const Trial *trial, const char *label, cons
     Arena *arena = study->arena;
     const char *stem = arena_format(arena, "%s/%s-%s", trial->notes, name, options_digest(arena, options));
     const char *words[] = {"eval", name, trial->folder, "--out", stem, "--overwrite", NULL};
-    if (strcmp(name, "scrolls") != 0) words[3] = NULL; // the others write nothing
-    if (!study->afresh) words[5] = NULL;
+    if (choice_index("scrolls|rollout", name) < 0) words[3] = NULL;      // the others write nothing
+    if (!study->afresh && strcmp(name, "scrolls") == 0) words[5] = NULL; // it continues
     Child *child = study_child(study, stem, words + (strcmp(name, "inspect") == 0), options);
     if (!child->label) child->label = arena_format(arena, "%s, %s", label, name);
     child->bytes = trial->training->bytes;
@@ -155,11 +170,20 @@ static json_t *only(Arena *arena, const json_t *options, const char *names) {
     return chosen;
 }
 
+Child *trial_probe_split(const Trial *trial, Study *study, const Domain *d) {
+    json_t *options = only(study->arena, d->train, READING_OPTIONS " device data");
+    json_object_update_new(options, json_pack("{si si}", "steps", 1, "examples", 1));
+    return add_test(study, trial, d->name, "rollout", options);
+}
+
 void trial_add_tests(Trial *trial, Study *study, const Domain *d, const Arm *arm, bool briefly) {
     Arena *arena = study->arena;
     const char *name = choice_name(arena, MEASURE_NAMES, d->measure), *size = TESTS[d->measure].size,
                *label = arena_format(arena, "%s, %s", d->name, arm->name);
-    json_t *options = only(arena, d->train, "threads device precision raw-tokens skip-bad-images npy-layout");
+    bool grids = measures_grids(d->measure);
+    json_t *options =
+        only(arena, d->train,
+             grids ? READING_OPTIONS " device precision test-rotate" : READING_OPTIONS " device precision");
     options = options_merge(arena, options_merge(arena, options, d->eval), arm->eval);
     Strings others = split_words(arena, TESTS[d->measure].others, " ");
     EACH (other, others) // the command line gives its options to every domain
@@ -174,18 +198,18 @@ void trial_add_tests(Trial *trial, Study *study, const Domain *d, const Arm *arm
     EACH (point, d->points)
         reached += (digits ? addition_length((int64_t)point->x) : (int64_t)point->x) <= trial->facts.reach;
     for (int64_t i = digits ? max64(0, reached - 1) : 0; i < reached; i++) {
-        json_object_set_new(options, TESTS[d->measure].point, json_string(d->points.items[i].label));
+        if (TESTS[d->measure].point)
+            json_object_set_new(options, TESTS[d->measure].point, json_string(d->points.items[i].label));
         PUSH(arena, trial->tests, add_test(study, trial, label, name, options));
     }
     if (briefly) return;
-    bool on_data = d->measure == MEASURE_ACCURACY || d->measure == MEASURE_PERPLEXITY;
-    trial->inspection =
-        add_test(study, trial, label, "inspect",
-                 only(arena, options,
-                      on_data ? "threads data from to raw-tokens skip-bad-images npy-layout" : "threads"));
-    options = only(arena, options,
-                   d->measure == MEASURE_ACCURACY ? "threads device data skip-bad-images npy-layout"
-                                                  : "threads device");
+    bool on_data = grids || d->measure == MEASURE_PERPLEXITY;
+    if (!trial->facts.equivariant)
+        trial->inspection =
+            add_test(study, trial, label, "inspect",
+                     only(arena, options, on_data ? READING_OPTIONS " data from to" : "threads"));
+    options =
+        only(arena, options, grids ? READING_OPTIONS " device data from to examples" : "threads device");
     trial->symmetry = add_test(study, trial, label, "symmetry", options);
 }
 
@@ -199,7 +223,7 @@ bool study_evaluate(Study *study, const Runner *runner, Error *error) {
                 trial_add_tests(trial, study, d, arm, false);
                 EACH (test, trial->tests) PUSH(study->arena, children, *test);
                 PUSH(study->arena, children, trial->symmetry);
-                PUSH(study->arena, children, trial->inspection);
+                if (trial->inspection) PUSH(study->arena, children, trial->inspection);
             }
     return study_run(runner, children, error);
 }

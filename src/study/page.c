@@ -48,12 +48,20 @@ void add_figure(Page *page, const Domain *d, Figure f) {
     for (int n = 2; json_member(page->files, name); n++) name = arena_format(&scratch, "%s-%d.svg", stem, n);
     json_object_set_new(page->files, name, json_true());
     Output *file = output_open(&scratch, path_join(&scratch, page->folder, name), page->error);
-    if (file) draw(file->stream, f);
+    if (file && f.drawn.size) fwrite(f.drawn.data, 1, f.drawn.size, file->stream);
+    if (file && !f.drawn.size) draw(file->stream, f);
     page->failed = !file || !output_commit(file, page->error);
     put(page->out, "<figure>");
     if (f.title)
-        put(page->out, "<figcaption><span>%s</span><small>%s</small></figcaption>", f.title, f.caption);
-    draw(page->out, f);
+        put(page->out,
+            f.caption ? "<figcaption><span>%s</span><small>%s</small></figcaption>"
+                      : "<figcaption>%s</figcaption>",
+            f.title, f.caption);
+    if (f.drawn.size)
+        put(page->out, "<img alt='%s' src='data:image/svg+xml;base64,%r'>", f.name,
+            base64_text(&scratch, f.drawn.data, f.drawn.size));
+    else
+        draw(page->out, f);
     put(page->out, "<a href='figures/%s'>SVG</a></figure>\n", name);
 }
 
@@ -135,13 +143,13 @@ static int ranges_of(const Page *page, const Domain *d) { return range_text(page
 
 static void put_overview(Page *page) {
     FILE *out = page->out;
-    put(out, "<h2 id='overview'>Encodings by domain</h2><p class='soft'>Means with 95%% intervals. The best "
+    put(out, "<h2 id='overview'>Results by domain</h2><p class='soft'>Means with 95%% intervals. The best "
              "mean is bold. ▲ and ▼ mark what is clearly better or worse than the domain's baseline.</p>"
              "<div class='table'><table><thead><tr><th></th>");
     EACH (d, page->study->domains)
         put(out, "<th class='first group' colspan='%d'>%s<br><small>%s %r</small></th>", ranges_of(page, d),
             d->name, d->unit, d->lower_is_better ? "↓" : "↑");
-    put(out, "</tr><tr><th>encoding</th>");
+    put(out, "</tr><tr><th>%r</th>", arm_noun(page->study));
     EACH (d, page->study->domains)
         for (int range = 0; range < ranges_of(page, d); range++)
             put(out, "<th class='%r'>%s</th>", range ? "" : "first", range_text(page->arena, d, range));
@@ -166,6 +174,11 @@ static void put_overview(Page *page) {
     put(out, "</tbody></table></div>\n");
 }
 
+static const char *setting_text(Arena *arena, const json_t *value) {
+    return json_is_real(value) ? arena_format(arena, "%.3g", json_real_value(value))
+                               : option_text(arena, json_is_array(value) ? json_array_get(value, 0) : value);
+}
+
 static void put_setting(Page *page, const Domain *d) {
     static const char *const SHOWN[] = {"data",  "init",  "train-fraction", "dim", "layers",
                                         "heads", "steps", "batch-size",     "lr"};
@@ -174,14 +187,29 @@ static void put_setting(Page *page, const Domain *d) {
     for (int64_t i = 0; i < COUNT(SHOWN); i++) {
         const json_t *value = json_member(d->train, SHOWN[i]);
         if (!value || (d->rates.count && strcmp(SHOWN[i], "lr") == 0)) continue;
-        const char *text = option_text(page->arena, json_is_array(value) ? json_array_get(value, 0) : value),
-                   *slash = strrchr(text, '/');
-        if (json_is_real(value)) text = arena_format(page->arena, "%.3g", json_real_value(value));
+        const char *text = setting_text(page->arena, value), *slash = strrchr(text, '/');
         put(page->out, "%r%s&nbsp;%s%r", separator, SHOWN[i], slash && slash[1] ? slash + 1 : text,
             json_array_size(value) > 1 ? " and more" : "");
         separator = " · ";
     }
     put(page->out, "</p>");
+}
+
+// The setting above the table is the baseline's.
+static void put_sizes(Page *page, const Domain *d) {
+    static const char *const SHOWN[] = {"dim", "heads", "ffn", "optimizer", "lr"};
+    EACH (arm, d->arms) {
+        if (!arm->trials.count || !arm->trials.items[0].facts.options || !arm_is_unlike_baseline(d, arm))
+            continue;
+        put(page->out, "<p class='aside'><small>%s has its own", arm->name);
+        for (int64_t i = 0, shown = 0; i < COUNT(SHOWN); i++) {
+            const json_t *value = json_member(arm->trials.items[0].facts.options, SHOWN[i]);
+            if (value)
+                put(page->out, "%r %s&nbsp;%s", shown++ ? "," : "", SHOWN[i],
+                    setting_text(page->arena, value));
+        }
+        put(page->out, ".</small></p>");
+    }
 }
 
 static void put_domain_row(Page *page, const Domain *d, const Arm *arm) {
@@ -219,8 +247,8 @@ static void put_domain(Page *page, const Domain *d) {
             "<th class='first group'>%r<br><small>%s</small></th><th class='more'></th><th "
             "class='more'></th>",
             range ? "Beyond" : "In range", range_text(page->arena, d, range));
-    put(out, "<th class='first group' colspan='%d'>Training</th></tr><tr><th>encoding</th>",
-        2 + (d->rates.count > 0));
+    put(out, "<th class='first group' colspan='%d'>Training</th></tr><tr><th>%r</th>",
+        2 + (d->rates.count > 0), arm_noun(page->study));
     for (int range = 0; range < ranges_of(page, d); range++)
         put(out,
             "<th class='first'>%s</th><th class='more'>difference</th><th class='more left'>verdict</th>",
@@ -231,6 +259,9 @@ static void put_domain(Page *page, const Domain *d) {
     put(out, "</tbody></table></div>\n");
     EACH (arm, d->arms)
         if (arm->inapplicable) put(out, "<p class='aside'><small>%s.</small></p>", arm->inapplicable);
+    if (d->persistence.count)
+        put(out, "<p class='aside'><small>%s.</small></p>", persistence_text(page->arena, d));
+    put_sizes(page, d);
     add_figures(page, d);
 }
 
@@ -249,7 +280,7 @@ static void put_method(Page *page) {
         "with Holm's correction for the comparisons in its domain and range; the intervals themselves are "
         "not corrected. "
         "“No clear difference” does not mean equal: its interval shows how large a difference may remain. "
-        "A score beyond the training range is the mean over the sizes tested there.</p>\n",
+        "A score beyond the training range is the mean over the sizes or steps tested there.</p>\n",
         study->domains.items[0].rehearsal
             ? "Within a seed, all arms see the same batches and start from the same values of the weights "
               "they share."
@@ -281,7 +312,9 @@ static const char *counted(Arena *arena, int64_t count, const char *noun) {
 static void put_header(Page *page) {
     const Study *study = page->study;
     Arena *arena = page->arena;
-    const char *title = study->title ? study->title : "Positional encodings";
+    const char *title = study->title              ? study->title
+                        : *arm_noun(study) == 'm' ? "Models"
+                                                  : "Positional encodings";
     for (int64_t i = 0, n = study->domains.count; !study->title && i < n && n <= 4; i++)
         title = arena_format(arena, "%s%s%s", title,
                              !i          ? " on "
@@ -296,7 +329,7 @@ static void put_header(Page *page) {
         "<link rel='icon' href='data:,'><title>%s</title><style>%r</style></head><body>\n"
         "<header><div class='brand'>Phasor study</div><h1>%s</h1><p class='soft'>%s · %s · %s%r</p><nav><a "
         "href='#verdicts'>Verdicts</a><a href='#overview'>Table</a>",
-        title, PAGE_STYLE, title, counted(arena, page->arms.count, "encoding"),
+        title, PAGE_STYLE, title, counted(arena, page->arms.count, arm_noun(study)),
         counted(arena, study->domains.count, "domain"), counted(arena, study->seeds, "seed"),
         study->seeds == 1 ? ", which gives no interval and no verdict" : "");
     EACH (d, study->domains)

@@ -1,6 +1,7 @@
 // What the files that write the report share.
 #pragma once
 
+#include "base/files.h"
 #include "study/chart.h"
 #include "study/study.h"
 
@@ -18,11 +19,13 @@ typedef struct {
 
 int style_of(const Page *page, const Arm *arm);
 
-// Writes a figure into the page and into its own file. One of `plot` and `map` is NULL, and the title may be.
+// Writes a figure into the page and into its own file. It has a plot, a map or a drawing; the title and
+// the caption may be NULL.
 typedef struct {
     const char *name, *title, *caption;
     const Plot *plot;
     const HeatMap *map;
+    Bytes drawn; // an SVG file, which the page shows as a picture
 } Figure;
 void add_figure(Page *page, const Domain *domain, Figure figure);
 
@@ -37,6 +40,11 @@ void add_figures(Page *page, const Domain *domain);
 // Each arm's mean and interval at each x of its trials' curves, which `curve_of` gives.
 void add_curves(Plot *plot, const Page *page, const Domain *domain,
                 Curve (*curve_of)(Arena *, const Domain *, const Trial *));
+
+// figures_turned.c
+
+void add_angles(Page *page, const Domain *domain);
+void add_rollouts(Page *page, const Domain *domain);
 
 // figures_inside.c
 

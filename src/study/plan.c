@@ -10,6 +10,7 @@
 #include "base/ranks.h"
 #include "llm/pairs.h"
 #include "train/run.h"
+#include "vision/vit.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -84,14 +85,19 @@ static json_t *ready_to_run(Arena *arena, const Domain *d, const json_t *options
     return all;
 }
 
-// One step, of an encoding that suits any data and length. It trains the tokenizer for all arms, and leaves a
-// model on which to try the evaluations.
-static Trial rehearse(Study *study, const Domain *d) {
+// One step, of an encoding that suits any data and length, or of an arm that has its own model. It trains the
+// tokenizer for all arms, and leaves a model on which to try the evaluations.
+static Trial rehearse(Study *study, const Domain *d, const Arm *arm) {
     Arena *arena = study->arena;
-    json_t *options =
-        options_merge(arena, d->train, json_keep(arena, json_pack("{si sf}", "steps", 1, "lr", 1e-9)));
-    if (!json_member(options, "init")) json_object_set_new(options, "pos", json_string("rope"));
-    json_object_del(options, "rope-factor"); // it may rest on the arms' yarn, which is absent here
+    json_t *options = options_for_arm(study, d, arm);
+    if (arm_vit_kind(d, arm) > VIT_PLAIN || arm_is_unlike_baseline(d, arm)) {
+        json_object_update(options, arm->train);
+    } else {
+        json_object_set(options, "model", json_member(arm->train, "model"));
+        if (!json_member(options, "init")) json_object_set_new(options, "pos", json_string("rope"));
+        json_object_del(options, "rope-factor"); // it may rest on the arms' yarn, which is absent here
+    }
+    options = options_merge(arena, options, json_keep(arena, json_pack("{si sf}", "steps", 1, "lr", 1e-9)));
     const char *folder = folder_for(study, "checks", d, "rehearsal", options);
     Child *child = study_child(study, path_join(arena, folder, "study/train"),
                                (const char *[]){"train", "--overwrite", "--out", folder, NULL}, options);
@@ -135,8 +141,23 @@ static void choose_test_data(Domain *d, Arena *arena) {
     json_object_set_new(d->eval, "to", json_real(round(to * 1e12) / 1e12));
 }
 
-static json_t *arm_options(Arena *arena, const Domain *d, const Arm *arm) {
-    json_t *options = options_merge(arena, d->train, arm->train);
+// Fields come in splits or as one array, and only a rollout shows which.
+static bool find_test_split(Study *study, Domain *d, const Trial *rehearsal, const Runner *runner,
+                            Error *error) {
+    if (json_member(d->eval, "data") || (json_member(d->train, "val-data") && !d->rates.count)) return true;
+    Child *probe = trial_probe_split(rehearsal, study, d);
+    if (!run_all(runner, (Children){&probe, 1, 1}, error)) return false;
+    const char *split = json_string_value(json_member(probe->result, "split"));
+    if (split && strcmp(split, "validation") == 0 && d->rates.count && !json_member(d->train, "val-data"))
+        return FAIL_USAGE(error,
+                          "%s: the validation split would both choose the rate and test it; give --test-data",
+                          d->name);
+    if (split) json_object_set(d->eval, "data", json_member(d->train, "data"));
+    return true;
+}
+
+static json_t *arm_options(const Study *study, const Domain *d, const Arm *arm) {
+    json_t *options = options_merge(study->arena, options_for_arm(study, d, arm), arm->train);
     double share = json_member(options, "train-fraction") ? number(options, "train-fraction") : 1;
     if (d->kept < 1) json_object_set_new(options, "train-fraction", json_real(share * d->kept));
     return options;
@@ -158,15 +179,18 @@ static int64_t threads_of_a_run(const Study *study, const Runner *runner, double
     return max64(1, cores / (runner->jobs ? runner->jobs : max64(1, fit)));
 }
 
-// The baseline's dry run settles the budget and the threads. Its file is named by the domain's options alone,
-// so they stay settled as arms and seeds are added.
+// The baseline's dry run settles the budget and the threads. Its file is named by the domain's options and
+// the baseline's model, so they stay settled as arms and seeds are added.
 static bool fix_budget(Study *study, Domain *d, const Runner *runner, Error *error) {
     Arena *arena = study->arena;
     const Arm *baseline = &d->arms.items[d->baseline];
-    const char *stem = folder_for(study, "checks", d, "budget", d->train),
+    json_t *key = options_merge(arena, d->train, NULL);
+    json_object_set(key, "model", json_member(baseline->train, "model"));
+    json_object_set(key, "group", json_member(baseline->train, "group"));
+    const char *stem = folder_for(study, "checks", d, "budget", key),
                *path = arena_format(arena, "%s.json", stem);
     if (study->afresh || !path_exists(path)) {
-        json_t *options = arm_options(arena, d, baseline), *fixed = json_keep(arena, json_object());
+        json_t *options = arm_options(study, d, baseline), *fixed = json_keep(arena, json_object());
         for (int64_t threads = threads_of_a_run(study, runner, 1), tried = 0; threads > tried;) {
             if (!json_member(d->train, "threads"))
                 json_object_set_new(options, "threads", json_integer(threads));
@@ -185,48 +209,75 @@ static bool fix_budget(Study *study, Domain *d, const Runner *runner, Error *err
         if (!json_write(path, fixed, error)) return false;
     }
     const json_t *fixed = json_read_object(arena, path, error);
+    d->asked = d->train;
     d->train = options_merge(arena, d->train, fixed);
     return fixed;
 }
 
+static Child *check_training(Study *study, const Domain *d, const Arm *arm, const json_t *scaling) {
+    json_t *options = arm_options(study, d, arm);
+    json_object_set_new(options, "lr", json_real(1e-9));
+    json_object_set(options, "rope-scaling", (json_t *)scaling);
+    return dry_run(study, d, arm, folder_for(study, "checks", d, "arm", options), options);
+}
+
+// An arm of another family rehearses for itself, and is then sized to the baseline's count of parameters.
+static bool size_arm(Trial *rehearsal, Study *study, const Domain *d, Arm *arm, const Runner *runner,
+                     Error *error) {
+    Child *baseline = d->arms.items[d->baseline].check;
+    *rehearsal = rehearse(study, d, arm);
+    rehearsal->training->label = arena_format(study->arena, "%s, %s", d->name, arm->name);
+    if (!run_all(runner, (Children){(Child *[]){baseline, rehearsal->training}, 2, 2}, error) ||
+        !facts_read(&rehearsal->facts, study->arena, rehearsal->folder, error))
+        return false;
+    return arm_sets_its_width(arm) ||
+           arm_match_parameters(arm, rehearsal->folder, (int64_t)number(baseline->result, "parameters"),
+                                error);
+}
+
+// Dry runs of each arm's training, and its tests on a rehearsal's model.
+static bool check_arms(Study *study, Domain *d, const Trial *rehearsal, const Runner *runner, Error *error) {
+    Arena *arena = study->arena;
+    Children checks = {0};
+    EACH (arm, d->arms) {
+        Trial trial = *rehearsal;
+        if (arm->inapplicable) continue;
+        if (arm_is_unlike_baseline(d, arm) && !size_arm(&trial, study, d, arm, runner, error)) return false;
+        arm->check = check_training(study, d, arm, NULL);
+        if (d->sizing) arm->check->bytes = number(d->sizing->result, "memory_bytes");
+        PUSH(arena, checks, arm->check);
+        if (json_member(arm->eval, "rope-scaling")) // its training would not notice one that does not suit it
+            PUSH(arena, checks, check_training(study, d, arm, json_member(arm->eval, "rope-scaling")));
+        trial_add_tests(&trial, study, d, arm, true);
+        EACH (test, trial.tests) PUSH(arena, checks, *test);
+    }
+    return run_all(runner, checks, error);
+}
+
 static bool plan_domain(Study *study, Domain *d, const Runner *runner, Error *error) {
     Arena *arena = study->arena;
-    Trial trial = rehearse(study, d);
+    Trial trial = rehearse(study, d, &d->arms.items[d->baseline]);
     d->rehearsal = trial.training;
     if (!run_all(runner, (Children){&d->rehearsal, 1, 1}, error) ||
         !facts_read(&d->facts, arena, trial.folder, error))
         return false;
+    trial.facts = d->facts;
     const char *tokenizer = json_string_value(json_member(d->train, "tokenizer"));
     if (json_member(d->train, "data") && !json_member(d->train, "init") &&
         tokenizer_in_folder(trial.folder) && (!tokenizer || strcmp(tokenizer, "sentencepiece") == 0))
         d->tokenizer = trial.folder;
     if (!d->measure_given) d->measure = measure_by_facts(d->measure, &d->facts);
+    EACH (arm, d->arms)
+        if (arm_vit_kind(d, arm) == VIT_GROUP && (d->facts.fields || d->facts.image.depth > 1))
+            arm->inapplicable = "group-vit only classifies pictures";
     if (d->rates.count && !json_member(d->rehearsal->result, "val_loss"))
         return FAIL_USAGE(error, "%s: a choice of rates needs validation data; raise --val-fraction",
                           d->name);
+    if (d->facts.fields && !find_test_split(study, d, &trial, runner, error)) return false;
     choose_test_data(d, arena);
     if (!domain_check_test_data(d, error) || !domain_choose_points(d, arena, error))
         return FAIL_AT(error, "%s", d->name);
-    if (!fix_budget(study, d, runner, error)) return false;
-    Children checks = {0};
-    trial.facts = d->facts;
-    EACH (arm, d->arms) {
-        if (arm->inapplicable) continue;
-        json_t *options = arm_options(arena, d, arm);
-        json_object_set_new(options, "lr", json_real(1e-9));
-        arm->check = dry_run(study, d, arm, folder_for(study, "checks", d, "arm", options), options);
-        if (d->sizing) arm->check->bytes = number(d->sizing->result, "memory_bytes");
-        PUSH(arena, checks, arm->check);
-        if (json_object_size(arm->eval)) { // its training would not notice a scaling that does not suit it
-            if (json_member(arm->eval, "rope-scaling"))
-                json_object_set(options, "rope-scaling", json_member(arm->eval, "rope-scaling"));
-            PUSH(arena, checks,
-                 dry_run(study, d, arm, folder_for(study, "checks", d, "arm", options), options));
-        }
-        trial_add_tests(&trial, study, d, arm, true);
-        EACH (test, trial.tests) PUSH(arena, checks, *test);
-    }
-    return run_all(runner, checks, error);
+    return fix_budget(study, d, runner, error) && check_arms(study, d, &trial, runner, error);
 }
 
 bool study_plan(Study *study, const Runner *runner, Error *error) {
@@ -239,13 +290,13 @@ bool study_plan(Study *study, const Runner *runner, Error *error) {
 
 static Trial training(Study *study, const Domain *d, const Arm *arm, int64_t index, double rate) {
     Arena *arena = study->arena;
-    json_t *options = arm_options(arena, d, arm);
+    json_t *options = arm_options(study, d, arm);
     int64_t seed = (int64_t)number(options, "seed") + index;
     if (rate) json_object_set_new(options, "lr", json_real(rate));
     json_object_del(options, "seed");
-    const char *folder = arena_format(
-        arena, "%s/seed-%" PRId64,
-        folder_for(study, "runs", d, json_string_value(json_member(options, "pos")), options), seed);
+    const char *name = json_string_value(json_member(options, json_member(options, "pos") ? "pos" : "model"));
+    const char *folder = arena_format(arena, "%s/seed-%" PRId64,
+                                      folder_for(study, "runs", d, name ? name : "rope", options), seed);
     json_object_set_new(options, "seed", json_integer(seed));
     Child *child =
         study_child(study, path_join(arena, folder, "study/train"),

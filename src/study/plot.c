@@ -1,18 +1,9 @@
 // Draws lines, bands and marks on two axes, or on one axis and named rows.
-#include "study/chart.h"
+#include "study/plot.h"
 
 #include <math.h>
 
-enum { WIDTH = 400, HEIGHT = 200, ROW_HEIGHT = 22, LEGEND_ROW = 19, KEY_WIDTH = 27, MOST_TICKS = 64 };
-
-// Values from `low` to `high` go to pixels from `from` to `to`. On a log axis they are logarithms.
-typedef struct {
-    const Axis *axis;
-    double low, high, from, to;
-    int64_t ticks;
-    double at[MOST_TICKS];
-    const char *labels[MOST_TICKS];
-} Scale;
+enum { HEIGHT = 200, ROW_HEIGHT = 22, LEGEND_ROW = 19, KEY_WIDTH = 27 };
 
 static double along(const Axis *axis, double value) { return axis->log ? log10(fmax(value, 1e-30)) : value; }
 static double share_of(const Scale *s, double value) {
@@ -21,7 +12,7 @@ static double share_of(const Scale *s, double value) {
 static double bounded(const Axis *axis, double value) {
     return axis->least < axis->most ? fmax(axis->least, value) : value;
 }
-static double pixel(const Scale *s, double value) { return s->from + share_of(s, value) * (s->to - s->from); }
+double scale_pixel(const Scale *s, double value) { return s->from + share_of(s, value) * (s->to - s->from); }
 
 // Wide intervals must not flatten the means, so along y they may run off the plot.
 static Scale fit(const Plot *plot, bool vertical) {
@@ -35,7 +26,7 @@ static Scale fit(const Plot *plot, bool vertical) {
             margins += margin, count++;
             low = fmin(low, along(axis, value));
             high = fmax(high, along(axis, value));
-            lowest = fmin(lowest, along(axis, value - margin));
+            lowest = fmin(lowest, along(axis, axis->log && margin >= value ? value : value - margin));
             highest = fmax(highest, along(axis, value + margin));
         }
     double give = !vertical || high == low ? INFINITY : fmax(0.3 * (high - low), 1.2 * margins / count);
@@ -112,7 +103,7 @@ static void begin_series(FILE *out, int style) {
         style < 0 ? PALETTE_SIZE : style % PALETTE_SIZE, colour, colour);
 }
 
-static void draw_mark(FILE *out, double x, double y, int style) {
+void draw_mark(FILE *out, double x, double y, int style) {
     static const char *const SHAPES[] = {"m-3.6 0a3.6 3.6 0 1 0 7.2 0a3.6 3.6 0 1 0-7.2 0",
                                          "m-3.2-3.2h6.4v6.4h-6.4z", "m0-4.4 4.2 7.4h-8.4z",
                                          "m0-4.6 4.4 4.6-4.4 4.6-4.4-4.6z", "m0 4.4 4.2-7.4h-8.4z"};
@@ -120,7 +111,7 @@ static void draw_mark(FILE *out, double x, double y, int style) {
         SHAPES[style < 0 ? 2 * (-1 - style) : style % COUNT(SHAPES)]);
 }
 
-static void begin_line(FILE *out, int style) {
+void begin_line(FILE *out, int style) {
     put(out, "<path fill='none' stroke-width='1.8' stroke-dasharray='%r' d='",
         (const char *[]){"none", "6 3", "2 2", "8 2 2 2"}[max64(0, style) / PALETTE_SIZE % 4]);
 }
@@ -135,37 +126,40 @@ void draw_key(FILE *out, int style) {
 static void draw_series(FILE *out, const Series *s, const Scale *x, const Scale *y, const Plot *plot) {
     bool rows = plot->rows.count;
     const Datum *first = s->data.items, *end = first + s->data.count;
+    put(out, "<svg x='%f' y='%f' width='%f' height='%f' viewBox='%f %f %f %f'>", x->from, y->to,
+        x->to - x->from, y->from - y->to, x->from, y->to, x->to - x->from, y->from - y->to); // clips
     if (s->drawing <= DRAW_MARKED_LINE && s->data.count > 1) {
         put(out, "<path class='band' stroke='none' fill-opacity='%d%%' d='",
             (int)clamp64(40 / plot->series.count, 4, 14));
         for (int64_t i = 0, n = s->data.count; i < 2 * n; i++) {
             Datum d = first[i < n ? i : 2 * n - 1 - i];
-            put(out, "%r%f %f", i ? "L" : "M", pixel(x, d.x),
-                pixel(y, bounded(y->axis, d.y + (isnan(d.margin) ? 0
-                                                 : i < n         ? d.margin
-                                                                 : -d.margin))));
+            put(out, "%r%f %f", i ? "L" : "M", scale_pixel(x, d.x),
+                scale_pixel(y, bounded(y->axis, d.y + (isnan(d.margin) ? 0
+                                                       : i < n         ? d.margin
+                                                                       : -d.margin))));
         }
         put(out, "'/>");
         begin_line(out, s->style);
         for (const Datum *d = first; d < end; d++)
-            put(out, "%r%f %f", d > first ? "L" : "M", pixel(x, d->x), pixel(y, d->y));
+            put(out, "%r%f %f", d > first ? "L" : "M", scale_pixel(x, d->x), scale_pixel(y, d->y));
         put(out, "'/>");
     }
     bool alone = s->drawing == DRAW_MARKS || s->data.count == 1;
     for (const Datum *d = first; d < end; d++) {
         double across = rows ? d->margin : 0, up = rows ? 0 : d->margin;
         if (s->drawing == DRAW_TICKS) {
-            put(out, "<path stroke-opacity='.75' stroke-width='1.4' d='M%f %fv14'/>", pixel(x, d->x),
-                pixel(y, d->y) - 7);
+            put(out, "<path stroke-opacity='.75' stroke-width='1.4' d='M%f %fv14'/>", scale_pixel(x, d->x),
+                scale_pixel(y, d->y) - 7);
             continue;
         }
         if (alone && !isnan(d->margin))
             put(out, "<path stroke-width='1.6' stroke-opacity='.7' d='M%f %fL%f %f'/>",
-                pixel(x, d->x - across), pixel(y, bounded(y->axis, d->y - up)), pixel(x, d->x + across),
-                pixel(y, d->y + up));
+                scale_pixel(x, d->x - across), scale_pixel(y, bounded(y->axis, d->y - up)),
+                scale_pixel(x, d->x + across), scale_pixel(y, d->y + up));
         if (alone || (s->drawing == DRAW_MARKED_LINE && (d - first) % ceil_div(s->data.count, 16) == 0))
-            draw_mark(out, pixel(x, d->x), pixel(y, d->y), s->style);
+            draw_mark(out, scale_pixel(x, d->x), scale_pixel(y, d->y), s->style);
     }
+    put(out, "</svg>");
 }
 
 static void draw_rule(FILE *out, double x, double y, double across, double down, bool strong) {
@@ -177,7 +171,7 @@ static void draw_axes(FILE *out, const Plot *plot, const Scale *x, const Scale *
     SCOPED_ARENA(scratch);
     double width = x->to - x->from, height = y->from - y->to, taken = -INFINITY;
     if (plot->shade) {
-        double edge = fmin(x->to, pixel(x, plot->shade_to));
+        double edge = fmin(x->to, scale_pixel(x, plot->shade_to));
         put(out, "<rect class='shade' fill='#f0f3f8' x='%f' y='%f' width='%f' height='%f'/>", x->from, y->to,
             edge - x->from, height);
         put(out, "<path class='axis' stroke='#8a93a3' stroke-dasharray='3 3' d='M%f %fv%f'/>", edge,
@@ -186,38 +180,38 @@ static void draw_axes(FILE *out, const Plot *plot, const Scale *x, const Scale *
                  plot->shade);
     }
     for (int64_t i = 0; i < y->ticks; i++) {
-        draw_rule(out, x->from, pixel(y, y->at[i]), width, 0,
+        draw_rule(out, x->from, scale_pixel(y, y->at[i]), width, 0,
                   plot->mark_zero && !plot->rows.count && y->at[i] == 1);
-        if (fabs(pixel(y, y->at[i]) - taken) < 15) continue;
-        svg_text(out, x->from - 7, (taken = pixel(y, y->at[i])) + 4, ANCHOR_END, plot->rows.count,
+        if (fabs(scale_pixel(y, y->at[i]) - taken) < 15) continue;
+        svg_text(out, x->from - 7, (taken = scale_pixel(y, y->at[i])) + 4, ANCHOR_END, plot->rows.count,
                  y->labels[i]);
     }
     taken = -INFINITY;
     for (int64_t i = 0; i < x->ticks; i++) {
-        double at = pixel(x, x->at[i]), half = text_width(x->labels[i]) / 2,
-               centre = fmin(at, WIDTH - 1 - half);
+        double at = scale_pixel(x, x->at[i]), half = text_width(x->labels[i]) / 2,
+               centre = fmin(at, PLOT_WIDTH - 1 - half);
         draw_rule(out, at, y->from, 0, 4, true);
         if (centre - half < taken + 6) continue;
         svg_text(out, centre, y->from + 17, ANCHOR_MIDDLE, false, x->labels[i]);
         taken = centre + half;
     }
     draw_rule(out, x->from, y->from, width, 0, true);
-    if (plot->mark_zero && plot->rows.count) draw_rule(out, pixel(x, 0), y->to, 0, height, true);
-    const char *title = text_cut(&scratch, plot->x.title, WIDTH - 4);
-    svg_text(out, fmin(x->from + width / 2, WIDTH - 2 - text_width(title) / 2), y->from + 35, ANCHOR_MIDDLE,
-             true, title);
+    if (plot->mark_zero && plot->rows.count) draw_rule(out, scale_pixel(x, 0), y->to, 0, height, true);
+    const char *title = text_cut(&scratch, plot->x.title, PLOT_WIDTH - 4);
+    svg_text(out, fmin(x->from + width / 2, PLOT_WIDTH - 2 - text_width(title) / 2), y->from + 35,
+             ANCHOR_MIDDLE, true, title);
     if (plot->y.title) svg_text(out, 13, y->to + height / 2, ANCHOR_UPRIGHT, true, plot->y.title);
 }
 
 // Returns the number of rows.
 static int lay_out_legend(Datum *places, const char **names, Arena *arena, const Plot *plot) {
     int rows = 0;
-    double x = WIDTH;
+    double x = PLOT_WIDTH;
     for (int64_t i = 0; i < plot->series.count; i++) {
         if (!plot->series.items[i].name) continue;
-        names[i] = text_cut(arena, plot->series.items[i].name, WIDTH - 2 * KEY_WIDTH);
+        names[i] = text_cut(arena, plot->series.items[i].name, PLOT_WIDTH - 2 * KEY_WIDTH);
         double width = KEY_WIDTH + text_width(names[i]);
-        if (x + width > WIDTH) rows++, x = 6;
+        if (x + width > PLOT_WIDTH) rows++, x = 6;
         places[i] = (Datum){x, (rows - 1) * LEGEND_ROW, 0};
         x += width + 8;
     }
@@ -227,30 +221,37 @@ static int lay_out_legend(Datum *places, const char **names, Arena *arena, const
 void draw_plot(FILE *out, const Plot *plot) {
     SCOPED_ARENA(scratch);
     Scale x = fit(plot, false), y = fit(plot, true);
+    if (plot->polar && plot->y.log) y.low -= fmax(0.3, 0.3 * (y.high - y.low)); // or the least would be a dot
     choose_ticks(&x, &scratch);
     if (!plot->rows.count) choose_ticks(&y, &scratch);
     for (int64_t i = 0; i < plot->rows.count; i++)
-        add_tick(&y, (double)i, text_cut(&scratch, plot->rows.items[i], 0.48 * WIDTH));
+        add_tick(&y, (double)i, text_cut(&scratch, plot->rows.items[i], 0.48 * PLOT_WIDTH));
     for (int64_t i = 0; i < y.ticks; i++) x.from = fmax(x.from, text_width(y.labels[i]));
     x.from += plot->y.title ? 28 : 10;
-    x.to = WIDTH - 8;
+    x.to = PLOT_WIDTH - 8;
     y.to = 8 + (plot->heading ? 18 : 0) + (plot->shade ? 14 : 0);
     y.from = y.to + (double)(plot->rows.count ? plot->rows.count * clamp64(HEIGHT / plot->rows.count,
                                                                            ROW_HEIGHT, 3 * ROW_HEIGHT)
                                               : HEIGHT);
+    Scale radius = y;
+    radius.from = 0, radius.to = POLAR_RADIUS;
+    if (plot->polar) y.from = (y.to += POLAR_MARGIN) + 2 * POLAR_RADIUS - 15; // the legend hangs from this
     Datum *places = NEW(&scratch, Datum, plot->series.count);
     const char **names = NEW(&scratch, const char *, plot->series.count);
     int legend_rows = lay_out_legend(places, names, &scratch, plot);
 
-    svg_begin(out, WIDTH, y.from + 43 + (legend_rows ? 4 + legend_rows * LEGEND_ROW : 0), plot->heading);
-    draw_axes(out, plot, &x, &y);
+    svg_begin(out, PLOT_WIDTH, y.from + 43 + (legend_rows ? 4 + legend_rows * LEGEND_ROW : 0), plot->heading);
+    if (plot->polar)
+        draw_polar_axes(out, &radius, y.to);
+    else
+        draw_axes(out, plot, &x, &y);
     for (int64_t i = 0; i < plot->series.count; i++) {
         const Series *s = &plot->series.items[i];
         begin_series(out, s->style);
-        put(out, "<svg x='%f' y='%f' width='%f' height='%f' viewBox='%f %f %f %f'>", x.from, y.to,
-            x.to - x.from, y.from - y.to, x.from, y.to, x.to - x.from, y.from - y.to); // clips
-        draw_series(out, s, &x, &y, plot);
-        put(out, "</svg>");
+        if (plot->polar)
+            draw_polar_series(out, s, &radius, y.to);
+        else
+            draw_series(out, s, &x, &y, plot);
         double left = places[i].x, middle = y.from + 55 + places[i].y;
         if (names[i] && s->drawing <= DRAW_MARKED_LINE) {
             begin_line(out, s->style);

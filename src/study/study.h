@@ -9,7 +9,7 @@
 
 typedef enum { IN_RANGE, BEYOND, RANGES, BELOW = RANGES } Range;
 
-// A number of digits, a length or an image size at which every model is tested.
+// A number of digits, a length, an image size or a rollout's step at which every model is tested.
 typedef struct {
     double x;
     const char *label;
@@ -22,6 +22,7 @@ typedef struct {
     const char *data_hash;
     int64_t parameters, reach, patch;
     ImageShape image;
+    bool fields, equivariant;
 } Facts;
 
 typedef LIST(double) Reals;
@@ -34,7 +35,7 @@ typedef struct {
     int64_t seed;
     const char *folder, *notes; // of the run; for the study's own files about it
     Child *training;            // arms may share it
-    Children tests;             // one for each point within its reach; for addition, one in all
+    Children tests;             // one for each point within its reach; for addition and rollouts, one in all
     Child *symmetry, *inspection;
     Facts facts;
 
@@ -42,7 +43,7 @@ typedef struct {
     double *values, score[RANGES]; // by point; by range
     double *grid;                  // [points, grid_rows]: by the other operand, or by depth
     double seconds;
-    Curve loss, validation;
+    Curve loss, validation, by_angle; // the last is the error on turned inputs
 } Trial;
 
 typedef struct {
@@ -73,6 +74,7 @@ typedef struct {
     Measure measure;
     bool measure_given;
     json_t *train, *eval;
+    const json_t *asked; // `train` before its budget was fixed
     Reals rates;
     LIST(Arm) arms;
     LIST(ArmPair) pairs; // each arm against the baseline, and then those that the file adds
@@ -84,7 +86,8 @@ typedef struct {
     Facts facts;
     LIST(Point) points;
     Strings grid_rows;
-    const char *unit; // of its values
+    Reals persistence; // of rollouts, by point
+    const char *unit;  // of its values
     bool lower_is_better;
     LIST(Verdict) verdicts;
 } Domain;
@@ -93,6 +96,7 @@ typedef struct {
     Arena *arena;
     const char *title, *folder;
     int64_t seeds;
+    const char *const *refused_options; // by each VitKind, separated by spaces
     LIST(Domain) domains;
     Strings warnings;
     Strings command;   // that makes it again
@@ -115,6 +119,25 @@ bool study_read(Study *study, const json_t *json, Error *error);
 // Takes a copy of the first object's members, then of the second's.
 json_t *options_merge(Arena *arena, const json_t *first, const json_t *second);
 Measure measure_for(const json_t *train);
+
+// families.c
+
+// "vit+learned+rotate" or "group-vit+p8" as an arm's object. Words that are not known here name its encoding.
+json_t *arm_from_words(Arena *arena, const char *text);
+
+// A VitKind, or -1 for a language model.
+int vit_kind_of(const json_t *options);
+int arm_vit_kind(const Domain *domain, const Arm *arm);
+
+// It has another family or group, so the baseline's sizes and rate would not suit it.
+bool arm_is_unlike_baseline(const Domain *domain, const Arm *arm);
+bool arm_sets_its_width(const Arm *arm);
+
+// Those of the domain's training options that apply to the arm.
+json_t *options_for_arm(const Study *study, const Domain *domain, const Arm *arm);
+
+// Gives the arm the sizes at which the model in the folder has nearest to so many parameters.
+bool arm_match_parameters(Arm *arm, const char *folder, int64_t wanted, Error *error);
 
 // inputs.c
 
@@ -177,6 +200,9 @@ bool domain_check_test_data(const Domain *domain, Error *error);
 // From its facts and its options.
 bool domain_choose_points(Domain *domain, Arena *arena, Error *error);
 
+// Which split of the domain's test data a rollout takes. Its result has "split", unless there is none.
+Child *trial_probe_split(const Trial *trial, Study *study, const Domain *domain);
+
 // With `briefly`, they only show that they can run.
 void trial_add_tests(Trial *trial, Study *study, const Domain *domain, const Arm *arm, bool briefly);
 bool study_evaluate(Study *study, const Runner *runner, Error *error);
@@ -184,6 +210,8 @@ bool study_evaluate(Study *study, const Runner *runner, Error *error);
 // collect.c
 
 bool study_collect(Study *study, Error *error);
+
+double mean_in_range(const Domain *domain, const double *values, Range range); // given one for each point
 
 // Over the arm's seeds.
 Summary summary_in_range(const Arm *arm, Range range);
@@ -197,6 +225,10 @@ bool shares_training(const Domain *domain, const Arm *arm);
 // The arm's verdict against the baseline, or NULL.
 const Verdict *verdict_of(const Domain *domain, const Arm *arm, Range range);
 
+// warnings.c
+
+void domain_add_warnings(Study *study, const Domain *domain);
+
 // words.c: results as text, the same in the terminal and in the report.
 
 const char *range_text(Arena *arena, const Domain *domain, Range range); // NULL if it has no points
@@ -206,6 +238,9 @@ const char *score_text(Arena *arena, const Domain *domain, const Arm *arm,
 const char *difference_text(Arena *arena, const Domain *domain, const Verdict *verdict);
 const char *verdict_text(const Verdict *verdict);
 const char *p_text(Arena *arena, double p);
+const char *persistence_text(Arena *arena, const Domain *domain); // NULL unless it has rollouts
+const char *angle_unit(const Domain *domain);
+const char *arm_noun(const Study *study); // "encoding", or "model" if arms differ in more
 
 // csv.c and page.c
 

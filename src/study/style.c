@@ -55,6 +55,7 @@ const char PAGE_STYLE[] =
     "10px;break-inside:avoid}\n"
     "figure>svg{width:100%;max-width:520px;height:auto;margin:0 auto;font-family:inherit}.small "
     "figure>svg{max-width:280px}\n"
+    "figure>img{width:100%;max-width:520px;margin:0 auto;border-radius:6px}\n"
     "figcaption{margin:0 4px 8px;font-weight:600;line-height:1.35}figcaption "
     "small{display:block;margin-top:3px;min-height:2.7em}\n"
     "figure>a{position:absolute;top:14px;right:14px;font-size:11px;color:var(--soft)}figcaption "

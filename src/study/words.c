@@ -20,11 +20,13 @@ const char *range_text(Arena *arena, const Domain *d, Range range) {
     return arena_format(arena, "%s%s%s %s", brief(arena, first), first == last ? "" : "–",
                         first == last ? "" : brief(arena, last),
                         d->measure == MEASURE_ADDITION   ? last->x > 1 ? "digits" : "digit"
+                        : d->measure == MEASURE_ROLLOUT  ? last->x > 1 ? "steps" : "step"
                         : d->measure == MEASURE_ACCURACY ? "px"
                                                          : "tokens");
 }
 
 const char *value_text(Arena *arena, const Domain *d, double value) {
+    if (d->measure == MEASURE_ROLLOUT) return arena_format(arena, "%#.3g", value);
     return arena_format(arena, "%.*f", d->lower_is_better ? 3 : 1, value);
 }
 
@@ -68,4 +70,24 @@ const char *verdict_text(const Verdict *v) {
 
 const char *p_text(Arena *arena, double p) {
     return isnan(p) ? "" : p < 0.001 ? "p < 0.001" : arena_format(arena, "p = %.*f", p < 0.1 ? 3 : 2, p);
+}
+
+const char *persistence_text(Arena *arena, const Domain *d) {
+    if (!d->persistence.count) return NULL;
+    const char *text = "Persistence, which keeps the first frame, has";
+    for (Range range = IN_RANGE; range < RANGES && range_text(arena, d, range); range++)
+        text = arena_format(arena, "%s%s %s at %s", text, range ? " and" : "",
+                            value_text(arena, d, mean_in_range(d, d->persistence.items, range)),
+                            range_text(arena, d, range));
+    return text;
+}
+
+const char *angle_unit(const Domain *d) { return d->measure == MEASURE_ROLLOUT ? "MSE" : "error, %"; }
+
+const char *arm_noun(const Study *study) {
+    EACH (d, study->domains)
+        EACH (arm, d->arms)
+            if (!json_member(arm->train, "pos") || arm_vit_kind(d, arm) != arm_vit_kind(d, d->arms.items))
+                return "model";
+    return "encoding";
 }
