@@ -316,6 +316,11 @@ static void files_repeat_and_are_never_lost(UNUSED void **state) {
                    "does not apply to advection");
     assert_refused(phasor(&arena, "simulate advection --trajectories 5 --out %s", a), 2, "three counts");
     assert_refused(phasor(&arena, "simulate kolmogorov --size 8 --out %s", a), 2, "--wavenumber 3");
+    assert_refused(
+        phasor(&arena,
+               "simulate advection --size 4096 --frames 1e5 --trajectories 1e6,0,0 --threads 1 --out %s/vast",
+               a),
+        1, "GB free");
     assert_refused(phasor(&arena, "simulate flow3d --size 512 --out %s", a), 2, "over the limit");
 }
 

@@ -82,7 +82,9 @@ static void names_in_a_folder_give_the_splits(UNUSED void **state) {
     assert_false(trajectories_declared(folder));
     assert_fails(open_path(&arena, folder, NULL, NULL), "--channels");
     scratch_text(&arena, folder, FIELDS_FILE, "{\"channels\": \"u:vector\", \"periodic\": true}");
-    assert_true(trajectories_declared(test) && trajectories_declared(path_join(&arena, folder, "train")));
+    assert_true(trajectories_declared(test) && trajectories_declared(path_join(&arena, folder, "train/")));
+    scratch_text(&arena, folder, "digits/labels.txt", "");
+    assert_false(trajectories_declared(path_join(&arena, folder, "digits")));
     assert_ok(open_path(&arena, folder, NULL, NULL));
     assert_true(data.train.count == 10 && !data.validation.count && data.periodic);
     assert_int_equal(trajectories_for_testing(&data).items[1].frames, 5);

@@ -17,7 +17,8 @@ typedef struct {
     Error *error;
 } Page;
 
-int style_of(const Page *page, const Arm *arm);
+int style_named(const Page *page, const char *name);
+static inline int style_of(const Page *page, const Arm *arm) { return style_named(page, arm->name); }
 
 // Writes a figure into the page and into its own file. It has a plot, a map or a drawing; the title and
 // the caption may be NULL.
@@ -32,6 +33,12 @@ void add_figure(Page *page, const Domain *domain, Figure figure);
 // A titled run of small figures. `small` ones stand more to a row.
 void begin_panels(Page *page, const char *title, const char *caption, bool small);
 void end_panels(Page *page);
+
+// tables.c
+
+void put_verdicts(Page *page, const Domain *domain);
+void put_overview(Page *page);
+void put_domain(Page *page, const Domain *domain); // with its figures
 
 // figures.c
 

@@ -1,19 +1,14 @@
-// Turns a study into commands: a rehearsal and dry runs, which check it and fix its budgets, then the
-// training.
-//
-// A run's folder is named by a digest of its options. So arms that train alike share it, a changed option
-// never meets an old result, and only what is new runs.
-#include "study/study.h"
+// Checks a study and fixes its budgets, with a rehearsal and dry runs.
+#include "study/plan.h"
 
 #include "base/files.h"
 #include "base/machine.h"
 #include "base/ranks.h"
 #include "llm/pairs.h"
-#include "train/run.h"
+#include "tokenizer/tokenizer.h"
 #include "vision/vit.h"
 
 #include <ctype.h>
-#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -27,7 +22,7 @@ const char *file_name_for(Arena *arena, const char *name) {
     return safe;
 }
 
-static double number(const json_t *object, const char *key) {
+double option_number(const json_t *object, const char *key) {
     const char *text = json_string_value(json_member(object, key));
     return text ? strtod(text, NULL) : json_number_value(json_member(object, key));
 }
@@ -38,7 +33,7 @@ Child *study_child(Study *study, const char *stem, const char *const *command, c
     const json_t *place = json_object_get(study->stems, stem);
     if (place) return study->children.items[json_integer_value(place)];
     Child *child = NEW(arena, Child, 1);
-    *child = (Child){.stem = stem, .threads = max64(1, (int64_t)number(options, "threads"))};
+    *child = (Child){.stem = stem, .threads = max64(1, (int64_t)option_number(options, "threads"))};
     for (; *command; command++) PUSH(arena, child->words, *command);
     words_add_options(&child->words, arena, options);
     if (!study->afresh) child_recall(child, arena);
@@ -66,15 +61,14 @@ static bool run_all(const Runner *runner, Children children, Error *error) {
     return true;
 }
 
-static const char *folder_for(const Study *study, const char *kind, const Domain *d, const char *name,
-                              const json_t *options) {
+const char *folder_for(const Study *study, const char *kind, const Domain *d, const char *name,
+                       const json_t *options) {
     Arena *arena = study->arena;
     return arena_format(arena, "%s/%s/%s/%s-%s", study->folder, kind, file_name_for(arena, d->name),
                         file_name_for(arena, name), options_digest(arena, options));
 }
 
-// Adds what does not belong in a digest.
-static json_t *ready_to_run(Arena *arena, const Domain *d, const json_t *options) {
+json_t *ready_to_run(Arena *arena, const Domain *d, const json_t *options) {
     json_t *all = options_merge(arena, options, NULL);
     if (d->tokenizer && json_equal(json_object_get(all, "data"), json_object_get(d->train, "data")) &&
         json_object_get(all, "tokenizer") == json_object_get(d->train, "tokenizer") &&
@@ -121,7 +115,7 @@ static void keep_to_training_split(Domain *d, Arena *arena) {
 // before it.
 static void choose_test_data(Domain *d, Arena *arena) {
     json_t *data = json_member(d->train, "data"), *other = json_member(d->train, "val-data");
-    double held = other ? 0 : number(d->facts.options, "val-fraction");
+    double held = other ? 0 : option_number(d->facts.options, "val-fraction");
     bool sweep = d->rates.count, scrolls = d->measure == MEASURE_SCROLLS,
          test_split = d->measure == MEASURE_ACCURACY && !other && !held &&
                       json_member(d->rehearsal->result, "val_loss"),
@@ -156,9 +150,9 @@ static bool find_test_split(Study *study, Domain *d, const Trial *rehearsal, con
     return true;
 }
 
-static json_t *arm_options(const Study *study, const Domain *d, const Arm *arm) {
+json_t *arm_options(const Study *study, const Domain *d, const Arm *arm) {
     json_t *options = options_merge(study->arena, options_for_arm(study, d, arm), arm->train);
-    double share = json_member(options, "train-fraction") ? number(options, "train-fraction") : 1;
+    double share = json_member(options, "train-fraction") ? option_number(options, "train-fraction") : 1;
     if (d->kept < 1) json_object_set_new(options, "train-fraction", json_real(share * d->kept));
     return options;
 }
@@ -198,7 +192,7 @@ static bool fix_budget(Study *study, Domain *d, const Runner *runner, Error *err
                 dry_run(study, d, baseline, folder_for(study, "checks", d, "sizing", options), options);
             if (!run_all(runner, (Children){&d->sizing, 1, 1}, error)) return false;
             tried = threads;
-            threads = threads_of_a_run(study, runner, number(d->sizing->result, "memory_bytes"));
+            threads = threads_of_a_run(study, runner, option_number(d->sizing->result, "memory_bytes"));
         }
         static const char *const KEYS[] = {"steps", "batch-size", "lr", "dim", "layers", "heads"};
         for (int64_t i = 0; d->sizing && i < (json_member(options, "init") ? 3 : COUNT(KEYS)); i++)
@@ -231,8 +225,8 @@ static bool size_arm(Trial *rehearsal, Study *study, const Domain *d, Arm *arm, 
         !facts_read(&rehearsal->facts, study->arena, rehearsal->folder, error))
         return false;
     return arm_sets_its_width(arm) ||
-           arm_match_parameters(arm, rehearsal->folder, (int64_t)number(baseline->result, "parameters"),
-                                error);
+           arm_match_parameters(arm, rehearsal->folder,
+                                (int64_t)option_number(baseline->result, "parameters"), error);
 }
 
 // Dry runs of each arm's training, and its tests on a rehearsal's model.
@@ -244,7 +238,7 @@ static bool check_arms(Study *study, Domain *d, const Trial *rehearsal, const Ru
         if (arm->inapplicable) continue;
         if (arm_is_unlike_baseline(d, arm) && !size_arm(&trial, study, d, arm, runner, error)) return false;
         arm->check = check_training(study, d, arm, NULL);
-        if (d->sizing) arm->check->bytes = number(d->sizing->result, "memory_bytes");
+        if (d->sizing) arm->check->bytes = option_number(d->sizing->result, "memory_bytes");
         PUSH(arena, checks, arm->check);
         if (json_member(arm->eval, "rope-scaling")) // its training would not notice one that does not suit it
             PUSH(arena, checks, check_training(study, d, arm, json_member(arm->eval, "rope-scaling")));
@@ -286,94 +280,4 @@ bool study_plan(Study *study, const Runner *runner, Error *error) {
         if (!plan_domain(study, d, runner, error)) return false;
     study->afresh = false;
     return runner->read_only || study_save_inputs(study, error);
-}
-
-static Trial training(Study *study, const Domain *d, const Arm *arm, int64_t index, double rate) {
-    Arena *arena = study->arena;
-    json_t *options = arm_options(study, d, arm);
-    int64_t seed = (int64_t)number(options, "seed") + index;
-    if (rate) json_object_set_new(options, "lr", json_real(rate));
-    json_object_del(options, "seed");
-    const char *name = json_string_value(json_member(options, json_member(options, "pos") ? "pos" : "model"));
-    const char *folder = arena_format(arena, "%s/seed-%" PRId64,
-                                      folder_for(study, "runs", d, name ? name : "rope", options), seed);
-    json_object_set_new(options, "seed", json_integer(seed));
-    Child *child =
-        study_child(study, path_join(arena, folder, "study/train"),
-                    (const char *[]){"train", "--out", folder, NULL}, ready_to_run(arena, d, options));
-    if (!child->label) {
-        child->label = arena_format(arena, "%s, %s, seed %" PRId64 "%s", d->name, arm->name, seed,
-                                    rate ? arena_format(arena, ", rate %g", rate) : "");
-        child->seconds = number(arm->check->result, "expected_seconds");
-        child->bytes = number(arm->check->result, "memory_bytes");
-    }
-    if (run_was_started(folder) && !child->resumption.count) { // its record has the other options
-        static const char *const UNSAVED[] = {"threads", "device", "recompute", "eval-every", "save-every"};
-        json_t *rest = json_keep(arena, json_object());
-        for (int64_t i = 0; i < COUNT(UNSAVED); i++)
-            json_object_set(rest, UNSAVED[i], json_member(options, UNSAVED[i]));
-        json_object_set_new(rest, "resume", json_string_nocheck(folder));
-        PUSH(arena, child->resumption, "train");
-        words_add_options(&child->resumption, arena, rest);
-    }
-    return (Trial){
-        .seed = seed, .folder = folder, .notes = path_join(arena, folder, "study"), .training = child};
-}
-
-// Appends each arm's runs at each rate. Returns whether all of them have ended.
-static bool add_sweep(Children *children, Study *study, const Domain *d, Arm *arm) {
-    bool ended = true;
-    double least = INFINITY;
-    arm->sweep = NEW(study->arena, Trial, d->rates.count);
-    for (int64_t i = 0; i < d->rates.count; i++) {
-        Child *child = (arm->sweep[i] = training(study, d, arm, 0, d->rates.items[i])).training;
-        double loss = json_member(child->result, "val_loss") ? number(child->result, "val_loss") : INFINITY;
-        if (loss < least || i == 0) arm->rate = d->rates.items[i];
-        least = fmin(least, loss);
-        ended &= child->state != CHILD_WAITING;
-        PUSH(study->arena, *children, child);
-    }
-    return ended;
-}
-
-// Every run whose rate is known, and an estimate for the others.
-static Children add_trials(Estimate *later, Study *study) {
-    Children children = {0};
-    EACH (d, study->domains)
-        EACH (arm, d->arms) {
-            arm->trials.count = 0;
-            if (arm->inapplicable) continue;
-            bool known = add_sweep(&children, study, d, arm);
-            for (int64_t i = 0; known && i < study->seeds; i++) {
-                PUSH(study->arena, arm->trials, training(study, d, arm, i, arm->rate));
-                PUSH(study->arena, children, arm->trials.items[i].training);
-            }
-            if (known || json_object_size(arm->eval)) continue;
-            const Child *like = arm->sweep[0].training;
-            later->runs += study->seeds - 1;
-            later->seconds += (double)((study->seeds - 1) * like->threads) * like->seconds;
-        }
-    return children;
-}
-
-Estimate study_estimate(Study *study, const Runner *runner) {
-    Estimate e = {.side_by_side = 1};
-    add_trials(&e, study);
-    double longest = 0, cores = (double)runner->pool.threads;
-    EACH (each, study->children) {
-        const Child *child = *each;
-        if (child->state != CHILD_WAITING || !child->seconds) continue;
-        e.runs++;
-        e.seconds += child->seconds * fmin(cores, (double)child->threads);
-        longest = fmax(longest, child->seconds);
-        e.side_by_side = max64(e.side_by_side, runner->pool.threads / child->threads);
-    }
-    return (Estimate){e.runs, min64(e.runs, e.side_by_side * ranks.count),
-                      fmax(longest, e.seconds / cores / ranks.count)};
-}
-
-bool study_train(Study *study, const Runner *runner, Error *error) {
-    for (int round = 0; round < 2; round++) // the sweeps, then the seeds that waited for them
-        if (!study_run(runner, add_trials(&(Estimate){0}, study), error)) return false;
-    return true;
 }

@@ -173,6 +173,13 @@ typedef struct {
 // Tries every command of the study in miniature, and fixes the sizes, steps, batch and rate of each domain.
 bool study_plan(Study *study, const Runner *runner, Error *error);
 
+// The study's child with this stem, which is added if it is new. `command` is a list of words ended by NULL.
+Child *study_child(Study *study, const char *stem, const char *const *command, const json_t *options);
+bool study_run(const Runner *runner, Children children, Error *error);
+const char *file_name_for(Arena *arena, const char *name);
+
+// training.c
+
 // The training that is still to do.
 typedef struct {
     int64_t runs, side_by_side;
@@ -181,11 +188,6 @@ typedef struct {
 Estimate study_estimate(Study *study, const Runner *runner);
 
 bool study_train(Study *study, const Runner *runner, Error *error);
-
-// The study's child with this stem, which is added if it is new. `command` is a list of words ended by NULL.
-Child *study_child(Study *study, const char *stem, const char *const *command, const json_t *options);
-bool study_run(const Runner *runner, Children children, Error *error);
-const char *file_name_for(Arena *arena, const char *name);
 
 // measures.c
 

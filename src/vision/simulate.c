@@ -4,9 +4,11 @@
 #include "vision/simulate_job.h"
 #include "vision/trajectories.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #define MAX_STEPS 1e9 // of a trajectory
@@ -63,6 +65,8 @@ static bool plan(SimulationJob *job, Error *error) {
         (s->system != SYSTEM_ADVECTION && !plan_flow(job, error)))
         return false;
     job->cells = s->side * s->side * (axes == 3 ? s->side : 1);
+    job->bytes =
+        sizeof(float) * (double)(trajectories * s->frames) * (double)(job->cells * job->channels.width);
     job->work = (double)trajectories *
                 (double)(1 + s->frames + job->spin_up_steps + (s->frames - 1) * job->steps_per_frame);
     s->threads = min64(s->threads ? s->threads : usable_cores(), trajectories);
@@ -80,6 +84,16 @@ static bool folder_is_free(const char *folder, Error *error) {
         if (path_has_ending(paths.items[i], ".npy") || path_has_ending(paths.items[i], "/" FIELDS_FILE))
             return FAIL(error, "%s exists; choose another --out, or pass --overwrite", paths.items[i]);
     return true;
+}
+
+static bool check_space(const SimulationJob *job, const char *folder, Error *error) {
+    struct statvfs disk;
+    if (statvfs(folder, &disk)) return FAIL(error, "cannot write in %s: %s", folder, strerror(errno));
+    double space = (double)disk.f_bavail * (double)disk.f_frsize;
+    return job->bytes <= space ||
+           FAIL(error,
+                "the files need %.3g GB, but %s has %.3g GB free; lower --trajectories, --frames or --size",
+                job->bytes / 1e9, folder, space / 1e9);
 }
 
 static bool open_arrays(SimulationJob *job, Arena *arena, const char *folder, Error *error) {
@@ -117,7 +131,7 @@ bool simulate(const Simulation *simulation, const char *folder, Error *error) {
     const Simulation *s = &job.s;
     if (!plan(&job, error) || !folder_is_writable(folder, error) ||
         (!s->overwrite && !folder_is_free(folder, error)) || !folder_create(folder, error) ||
-        !open_arrays(&job, &arena, folder, error))
+        !check_space(&job, folder, error) || !open_arrays(&job, &arena, folder, error))
         return false;
 
 #pragma omp parallel num_threads(s->threads)

@@ -13,6 +13,7 @@ typedef struct {
     int64_t cells, steps_per_frame, spin_up_steps;
     Output *outputs[SIMULATED_SPLITS];
     int64_t starts[SIMULATED_SPLITS];
+    double bytes;           // of all the files
     double work, work_done; // in steps and frames
     bool stopped;
     int write_error;

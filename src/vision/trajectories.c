@@ -8,13 +8,14 @@
 #include <math.h>
 #include <string.h>
 
-// The FIELDS_FILE in the path or beside it, or NULL.
+// The FIELDS_FILE in the path; or beside it, if the path is a file or a split's folder; or NULL.
 static const char *find_declaration(Arena *arena, const char *path) {
-    const char *inside = path_join(arena, path, FIELDS_FILE);
-    const char *beside = path_is_folder(path)
-                             ? path_join(arena, path, "../" FIELDS_FILE)
-                             : arena_format(arena, "%.*s" FIELDS_FILE, (int)(basename(path) - path), path);
-    return path_exists(inside) ? inside : path_exists(beside) ? beside : NULL;
+    char *own = arena_format(arena, "%s", path);
+    while (path_has_ending(own, "/") && own[1]) own[strlen(own) - 1] = '\0';
+    const char *name = basename(own), *inside = path_join(arena, own, FIELDS_FILE),
+               *beside = arena_format(arena, "%.*s" FIELDS_FILE, (int)(name - own), own);
+    if (path_exists(inside)) return inside;
+    return path_exists(beside) && (!path_is_folder(path) || part_named(name) != PART_UNNAMED) ? beside : NULL;
 }
 
 bool trajectories_declared(const char *path) {

@@ -30,7 +30,7 @@ typedef struct {
     int64_t min_frames;   // of every trajectory; at least 2
 } TrajectoryOptions;
 
-// Whether the path is a folder with a FIELDS_FILE, or a file or folder in one.
+// Whether the path is a folder with a FIELDS_FILE, or a file or a split's folder in one.
 bool trajectories_declared(const char *path);
 
 // Each path is an array or a folder of them. In a folder, arrays or folders named train, validation (or val,
