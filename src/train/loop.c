@@ -47,6 +47,10 @@ static void log_step(const Loop *loop, double seconds, double core_seconds) {
                   recipe_rate(&t->recipe, t->step - 1), "gradient_norm", t->session.graph->gradient_norm,
                   "tokens", (json_int_t)t->tokens, "seconds", seconds, "core_seconds", core_seconds);
     if (t->state_size) json_object_set_new(line, "largest_state", json_real(t->state_size));
+    for (int64_t i = 0; i < t->session.graph->statistics.count; i++) {
+        const Statistic s = t->session.graph->statistics.items[i];
+        json_object_set_new(line, s.name, json_real(*(double *)slot_in(t->session.batch, s.slot)));
+    }
     run_log(loop->run, line);
 }
 
