@@ -11,6 +11,7 @@ enum { MOST_ITEMS = 1 << 30, MOST_REQUESTS = 256 }; // in one call; under way at
 // Exchanges and the end each have their own order of calls.
 static MPI_Comm exchanges, ending;
 static MPI_Request requests[MOST_REQUESTS];
+static MPI_Status statuses[MOST_REQUESTS]; // unread; gcc takes MPICH's MPI_STATUSES_IGNORE for an empty array
 static int me, all, under_way;
 static bool met;
 
@@ -46,11 +47,12 @@ static void broadcast(void *bytes, int size, int from) {
 
 static void nudge(void) {
     int done;
-    if (under_way) MPI_Testall(under_way, requests, &done, MPI_STATUSES_IGNORE);
+    if (under_way) MPI_Testall(under_way, requests, &done, statuses);
 }
 
 static void settle(void) {
-    for (int i = 0; i < under_way; i++) MPI_Wait(requests + i, MPI_STATUS_IGNORE);
+    // NOLINTNEXTLINE(clang-analyzer-optin.mpi.MPI-Checker): it does not follow requests between functions
+    MPI_Waitall(under_way, requests, statuses);
     under_way = 0;
 }
 
