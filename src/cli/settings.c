@@ -172,7 +172,7 @@ const Option OPTIONS[] = {
     SAVED("frames", CHOICE, frame.kind, BUILDS, FRAME_NAMES, "what frame-vit's local axes follow", "auto"),
     SAVED("mirrors", FLAG, frame.mirrors, BUILDS, NULL, "make it equivariant to mirrors too"),
     SAVED("frame-attention", FLAG, frame.attention, BUILDS, NULL, "let attention see how two frames differ"),
-    SAVED("token-pool", CHOICE, frame.pool, BUILDS, TOKEN_POOL_NAMES, "how a patch's pixels become a token", "attention"),
+    SAVED("token-pool", CHOICE, frame.pool, BUILDS, TOKEN_POOL_NAMES, "how a patch's pixels become a token", "mean"),
 
     HEADING("Optimiser"),
     SAVED("optimizer", CHOICE, recipe.optimizer.kind, BUILDS, OPTIMIZER_NAMES, "for the blocks' matrices", "muon"),

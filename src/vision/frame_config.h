@@ -8,8 +8,8 @@
 #define FRAME_NAMES "auto|flow|strain|gradient"
 typedef enum { FRAMES_AUTO, FRAMES_FLOW, FRAMES_STRAIN, FRAMES_GRADIENT } FrameKind;
 
-#define TOKEN_POOL_NAMES "attention|mean"
-typedef enum { TOKEN_POOL_ATTENTION, TOKEN_POOL_MEAN } TokenPool;
+#define TOKEN_POOL_NAMES "mean|attention"
+typedef enum { TOKEN_POOL_MEAN, TOKEN_POOL_ATTENTION } TokenPool;
 
 typedef struct {
     FrameKind kind;
