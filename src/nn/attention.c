@@ -23,17 +23,18 @@ typedef struct {
     int64_t each, groups, most_rows;              // rows and groups of a sequence; rows of a group
 } Settings;
 
-// Small windows of one sequence share a group.
+// Small windows of one sequence share a group: a GPU's tile of queries, or the CPU's widest vector of them.
 static void lay_out_windows(Settings *s, Graph *graph) {
     const AttentionInputs *a = &s->inputs;
     s->each = rows_per_sequence(graph, a->q);
-    const int64_t rows = a->q->rows / s->each * s->each;
+    const int64_t rows = a->q->rows / s->each * s->each,
+                  together = graph->weights->backend->discrete ? GROUP_ROWS : 16;
     int32_t *before = NEW(graph->arena, int32_t, 2 * rows), *after = before + rows;
     LIST(int32_t) start = {0};
     for (int64_t row = 0, window = 0, group = 0, size; row < rows; row += size, window++) {
         if (row % s->each == 0) window = 0;
         size = a->window_rows ? a->window_rows[window] : min64(a->window, s->each);
-        if (window == 0 || row + size - group > GROUP_ROWS) PUSH(graph->arena, start, (int32_t)(group = row));
+        if (window == 0 || row + size - group > together) PUSH(graph->arena, start, (int32_t)(group = row));
         s->most_rows = max64(s->most_rows, row + size - group);
         for (int32_t i = 0; i < size; i++) {
             before[row + i] = i;

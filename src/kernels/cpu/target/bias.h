@@ -22,8 +22,8 @@ typedef struct {
     ivec self, first, seen;          // its own key; the first that it sees, and how many
     vec inverse, by_c, by_threshold; // FIRE: 1 over u's divisor, and the divisor's derivatives
     int64_t head, row, count;
-    int64_t begin, end; // the keys that have a bias
-    bool neighbours;
+    int64_t begin, end;     // the keys that have a bias
+    bool neighbours, alike; // their own keys follow each other; they all see the same keys
 } BiasLanes;
 
 typedef struct {
@@ -65,13 +65,18 @@ static void fold_tables(const Bias *b) {
 // For the `count` queries from `row`; spare lanes repeat the last.
 static BiasLanes bias_lanes(const Bias *b, int64_t head, int64_t row, int64_t count, int64_t first_key) {
     const Attention *a = b->attention;
-    BiasLanes q = {
-        .head = head, .row = row, .count = min64(count, LANES), .begin = b->keys, .neighbours = true};
+    BiasLanes q = {.head = head,
+                   .row = row,
+                   .count = min64(count, LANES),
+                   .begin = b->keys,
+                   .neighbours = true,
+                   .alike = true};
     for (int i = 0; i < LANES; i++) {
         int64_t step = min64(i, count - 1), self = index_at(a->mask.self, row + step) - first_key;
         q.self[i] = (int32_t)self;
         q.first[i] = (int32_t)self - a->mask.before[row + step];
         q.seen[i] = a->mask.before[row + step] + 1 + a->mask.after[row + step];
+        q.alike &= q.first[i] == q.first[0] && q.seen[i] == q.seen[0];
         q.begin = min64(q.begin, q.first[i]);
         q.end = max64(q.end, a->bias_kind == BIAS_ARRAY ? q.first[i] + q.seen[i] : self + 1);
         q.neighbours &= self == q.self[0] + step;
@@ -180,14 +185,14 @@ INLINE Row array_row(Matrix array, const Attention *a, int64_t row, int64_t head
 }
 
 // Entries `at` to `at` + LANES - 1 of the `seen` in a row, with zeros for those that it lacks.
-INLINE vec load_seen(Row row, int64_t at, int64_t seen) {
+static vec load_seen(Row row, int64_t at, int64_t seen) {
     if (at >= 0) return at < seen ? load(row, at, seen - at) : splat(0);
     float shifted[2 * LANES] = {0};
     vec_at(shifted + LANES) = load(row, 0, seen);
     return vec_at(shifted + max64(LANES + at, 0));
 }
 
-INLINE void store_seen(Row row, int64_t at, int64_t seen, int64_t count, vec x) {
+static void store_seen(Row row, int64_t at, int64_t seen, int64_t count, vec x) {
     const int64_t skipped = max64(-at, 0), left = min64(count, seen - at) - skipped;
     if (left <= 0) return;
     if (skipped) {
@@ -198,35 +203,61 @@ INLINE void store_seen(Row row, int64_t at, int64_t seen, int64_t count, vec x) 
     store(row, at + skipped, left, x);
 }
 
-static void add_array(Matrix scores, const Bias *b, const BiasLanes *q, int64_t key) {
+// With `plain`, the array is fp32 and the queries are alike, as in a window. A block then stays in registers.
+INLINE void add_array_blocks(Matrix scores, const Bias *b, const BiasLanes *q, int64_t key,
+                             const bool plain) {
     const Matrix array = b->attention->data.bias;
-    const Row first = array_row(array, b->attention, q->row, q->head);
-    const int64_t pitch = array.stride * type_size(array.type), end = min64(scores.rows, q->end - key);
+    const char *first = array_row(array, b->attention, q->row, q->head).data;
+    const int64_t pitch = array.stride * type_size(array.type), end = min64(scores.rows, q->end - key),
+                  last = q->count - 1;
+    const float scale = b->scale;
     for (int64_t k = max64(q->begin - key, 0); k < end; k += LANES) {
         vec block[LANES];
-        for (int i = 0; i < LANES; i++)
-            block[i] = i < q->count ? load_seen((Row){first.data + i * pitch, first.type, false},
-                                                key + k - q->first[i], q->seen[i])
-                                    : splat(0);
+        UNROLL for (int i = 0; i < LANES; i++) {
+            const Row row = {(char *)first + min64(i, last) * pitch, plain ? F32 : array.type, false};
+            block[i] = plain ? load(row, key + k - q->begin, end - k)
+                             : load_seen(row, key + k - q->first[i], q->seen[i]);
+        }
         transpose(block);
-        for (int i = 0; i < min64(LANES, end - k); i++)
-            vec_at((float *)scores.data + (k + i) * scores.stride) += b->scale * block[i];
+        UNROLL for (int i = 0; i < LANES; i++) if (k + i < end)
+            vec_at((float *)scores.data + (k + i) * scores.stride) += scale * block[i];
+    }
+}
+
+static void add_array(Matrix scores, const Bias *b, const BiasLanes *q, int64_t key) {
+    if (q->alike && b->attention->data.bias.type == F32)
+        add_array_blocks(scores, b, q, key, true);
+    else
+        add_array_blocks(scores, b, q, key, false);
+}
+
+INLINE void store_array_blocks(Row first, int64_t pitch, const BiasLanes *q, Matrix ds, int64_t key,
+                               const bool plain) {
+    const int64_t end = min64(ds.rows, q->end - key), rows = q->count;
+    ds.type = OPERAND;
+    for (int64_t k = max64(q->begin - key, 0); k < end; k += LANES) {
+        vec block[LANES];
+        UNROLL for (int i = 0; i < LANES; i++) block[i] = load(row_of(ds, min64(k + i, end - 1)), 0, LANES);
+        transpose(block);
+        UNROLL for (int i = 0; i < LANES; i++) {
+            const Row row = {first.data + i * pitch, first.type, first.accumulate};
+            if (i < rows && plain)
+                store(floats((float *)row.data), key + k - q->begin, end - k, block[i]);
+            else if (i < rows)
+                store_seen(row, key + k - q->first[i], q->seen[i], min64(LANES, end - k), block[i]);
+        }
     }
 }
 
 // Each entry belongs to one score, so no two members meet.
 static void store_array_gradient(Matrix gradient, const Bias *b, const BiasLanes *q, Matrix ds, int64_t key) {
     const Row first = array_row(gradient, b->attention, q->row, q->head);
-    const int64_t pitch = gradient.stride * type_size(gradient.type), end = min64(ds.rows, q->end - key),
+    const int64_t pitch = gradient.stride * type_size(gradient.type),
                   window = gradient.cols / b->attention->heads;
-    for (int64_t k = max64(q->begin - key, 0); k < end; k += LANES) {
-        vec block[LANES];
-        for (int i = 0; i < LANES; i++) block[i] = k + i < end ? load(row_of(ds, k + i), 0, LANES) : splat(0);
-        transpose(block);
-        for (int i = 0; i < q->count; i++)
-            store_seen((Row){first.data + i * pitch, first.type, first.accumulate}, key + k - q->first[i],
-                       q->seen[i], min64(LANES, end - k), block[i]);
-    }
+    if (q->alike && gradient.type == F32 && !gradient.accumulate)
+        store_array_blocks(first, pitch, q, ds, key, true);
+    else
+        store_array_blocks(first, pitch, q, ds, key, false);
     if (key + ds.rows < q->end || key >= q->end) return; // the rest is for the last run of keys
     for (int i = 0; i < q->count; i++)
         FOR_LANES (c, count, window - q->seen[i])
