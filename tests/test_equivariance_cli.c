@@ -65,6 +65,12 @@ static void an_untrained_model_is_persistence_in_any_units(void **state) {
     assert_near(number_at(result, "val_mse"), 100 * PERSISTENCE, 0.01);
     assert_near(number_at(result, "val_loss"), 1, 1e-3);
     assert_null(json_member(result, "val_accuracy"));
+
+    // In training it also misses the noise, whose variance adds to the loss.
+    OK("train --model vit " FIELDS TINY "--batch-size 64 --noise 2 --steps 1 --out noisy");
+    const char *log = file_text(&arena, "noisy/metrics.jsonl");
+    assert_near(number_at(json_keep(&arena, json_loads(log, JSON_DISABLE_EOF_CHECK, NULL)), "loss"),
+                1 + 2 * 2, 0.4);
     (void)state;
 }
 

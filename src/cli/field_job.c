@@ -45,6 +45,7 @@ static bool split(FieldJob *t, Error *error) {
     t->train = (Forecasts){.transitions = transitions_of(command->arena, data, train),
                            .shuffled = true,
                            .turned = s->augmentation.rotate,
+                           .noise = s->noise,
                            .seed = s->recipe.seed};
     t->validation = (Forecasts){.transitions = transitions_of(command->arena, held, validation),
                                 .turned = s->test_rotate};

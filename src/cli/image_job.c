@@ -183,6 +183,6 @@ Job *image_job(Job base, bool synthetic, Error *error) {
     if (predicts_fields(&t->config) || s->channels ||
         (s->data.count && trajectories_declared(s->data.items[0])))
         return field_job(t->job, &t->config, error);
-    if (!refuse_options(command, "periodic", "to images", error)) return NULL;
+    if (!refuse_options(command, "periodic noise", "to images", error)) return NULL;
     return open_data(t, error) ? &t->job : NULL;
 }

@@ -157,6 +157,7 @@ const Option OPTIONS[] = {
     SAVED("cutmix", REAL, augmentation.cutmix, BUILDS, "ALPHA", "paste in a box of another", "0", 0, 100),
     SAVED("rotate", CHOICE, augmentation.rotate, BUILDS, TURNING_NAMES,
           "turn each training example at random; fields only by quarters", "none"),
+    SAVED("noise", REAL, noise, TRAINS, "SHARE", "of a field's change in a frame, added in training to steady rollouts", "0.1", 0, 10),
     SAVED("test-rotate", CHOICE, test_rotate, TRAINS | ACCURACY | ROLLOUT | REPORT, TURNING_NAMES, "likewise each that is tested", "none"),
 
     HEADING("Equivariant models"),

@@ -79,6 +79,7 @@ typedef struct {
 
     const char *channels;
     bool periodic;
+    double noise;
 
     Integers stages;
     int64_t window;

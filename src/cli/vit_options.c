@@ -20,7 +20,8 @@ bool refuse_vit_options(const Command *command, Error *error) {
     return refuse_options(
                command,
                "image-size image-fit patch pooling block drop-path label-smoothing crop crop-area flip "
-               "color-jitter mixup cutmix rotate test-rotate skip-bad-images npy-layout channels periodic",
+               "color-jitter mixup cutmix rotate test-rotate skip-bad-images npy-layout channels periodic "
+               "noise",
                "without --model vit", error) &&
            refuse_options(command, FOREIGN_OPTIONS[VIT_PLAIN], "to a language model", error);
 }

@@ -92,6 +92,17 @@ typedef struct {
     float *scratch; // for each lane: two frames, and both turned
 } ForecastSource;
 
+// The target stays as it was, so the model learns to damp errors such as its own predictions will have.
+static void add_noise(float *frame, const Forecasts *f, Random *random) {
+    const Channels *channels = &f->vit->config.channels;
+    for (const Quantity *q = channels->quantities; q < channels->quantities + channels->count; q++) {
+        double deviation = f->noise * f->vit->config.change[q->first];
+        for (int64_t cell = 0; cell < f->transitions.data->cells && !q->input_only; cell++)
+            for (int64_t c = q->first; c < q->first + q->width; c++)
+                frame[cell * channels->width + c] += (float)(deviation * random_normal(random));
+    }
+}
+
 static void load_transitions(const ForecastSource *s, Batch *batch, const int64_t *numbers, int lane) {
     const Forecasts *f = &s->forecasts;
     int64_t values = frame_values(&f->transitions);
@@ -104,6 +115,7 @@ static void load_transitions(const ForecastSource *s, Batch *batch, const int64_
         Turn turn = turn_at_random(TURNING_QUARTER, image_axes(f->vit->image), &random);
         for (int64_t at = 0; f->turned && at < 2 * values; at += values)
             turn_values(pair + at, read + at, vit_canvas(f->vit), turn);
+        if (f->noise) add_noise(pair, f, &random);
         vit_cut_patches(f->vit, batch, i, pair);
         vit_cut_change(f->vit, batch->truth + i * s->source.capacity.values, pair, pair + values);
     }

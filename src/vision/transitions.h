@@ -24,6 +24,7 @@ typedef struct {
     const Vit *vit;
     Transitions transitions;
     bool shuffled, turned; // the second, by a random rotation of the grid
+    double noise;          // added to what is predicted, as a share of its change in a frame
     uint64_t seed;
 } Forecasts;
 
