@@ -67,7 +67,10 @@ static bool is_right(const Trial *t, const Backend *backend) {
 
 static bool is_right_twice(const Case *c, Trial *t, Backend *backend) {
     for (EACH (pass, 2)) {
-        if (emulator) emulator()->reversed = pass;
+        if (emulator) { // the two kinds of matrix instruction are emulated to the same bits
+            emulator()->reversed = pass;
+            emulator()->major = 8 + (t->number + pass) % 2;
+        }
         restore(t);
 
         trial_run(backend, c->call, t, 1);

@@ -25,3 +25,34 @@ void copy_async(void *to, const void *from, bool present);
 void commit_copies();
 void emulator_await_copies(int pending);
 template <int PENDING> void await_copies() { emulator_await_copies(PENDING); }
+
+// A warp group's products are made only when they are waited for.
+bool emulator_has_group_products();
+#define GROUP_PRODUCTS emulator_has_group_products()
+
+inline uint32_t shared_address(const void *pointer) {
+    return 1024 + (uint32_t)((const char *)pointer - dynamic_shared);
+}
+inline void publish_to_products() {}
+inline void open_products() {}
+template <typename T> void pin(T &) {}
+
+struct GroupProduct {
+    float (*c)[4];
+    int columns;
+    bool add;
+    const uint32_t *a_registers; // then b is transposed, and there is no descriptor of a
+    uint64_t a, b;
+};
+
+void emulator_start_product(GroupProduct, Site);
+void commit_products(Site = {});
+void await_products(Site = {});
+
+template <bool ADD> void group_dots(float c[8][4], uint64_t a, uint64_t b, Site site = {}) {
+    emulator_start_product({c, 64, ADD, nullptr, a, b}, site);
+}
+
+template <int N> void group_mma(float c[][4], const uint32_t a[4], uint64_t b, Site site = {}) {
+    emulator_start_product({c, N, true, a, 0, b}, site);
+}

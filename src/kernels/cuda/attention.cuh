@@ -32,18 +32,10 @@ struct alignas(16) Place {
     FireDivisor divisor;
 };
 
-// Not an array, which `launch` cannot take.
-struct Sets {
-    Matrix scored, first, second;
-    __host__ __device__ const Matrix &operator[](int set) const {
-        return set == 0 ? scored : set == 1 ? first : second;
-    }
-};
-
 struct Pass {
-    Sets queries, keys; // q and dout; k and the values
-    Sets results;       // dq and out
-    Sets key_results;   // dk and the values' gradients
+    Matrix queries[SETS], keys[SETS]; // q and dout; k and the values
+    Matrix results[SETS];             // dq and out
+    Matrix key_results[SETS];         // dk and the values' gradients
     Matrix log_sum, bias;
     Mask mask;
     BiasKind bias_kind;

@@ -23,10 +23,10 @@ template <typename Tiles> DEVICE Query describe(const Pass &p, const Rows &rows)
 }
 
 template <typename Tiles>
-__global__ void __launch_bounds__(BAND, 8) describe_queries(const __grid_constant__ Pass p) {
+__global__ void __launch_bounds__(BAND, 4) describe_queries(const __grid_constant__ Pass p) {
     const int heads = p.heads;
     const Rows rows = {Rows::QUERIES, (int)blockIdx.x % heads, (int)blockIdx.x / heads * TILE,
-                       (int)p.queries.scored.rows};
+                       (int)p.queries[0].rows};
     const Query query = describe<Tiles>(p, rows);
     const int row = rows.first + threadIdx.x / 2;
     if (row < rows.end && threadIdx.x % 2 == 0) p.described[(int64_t)rows.head * rows.end + row] = query;
@@ -39,7 +39,7 @@ template <typename Tiles, bool FIRST> DEVICE void fetch_queries(const Pass &p, c
         const Query query = describe<Tiles>(p, rows);
         if (at % 2 == 0) queries[at / 2] = query;
     } else if (at < TILE) {
-        copy_async(queries + at, p.described + rows.head * p.queries.scored.rows + rows.first + at,
+        copy_async(queries + at, p.described + rows.head * p.queries[0].rows + rows.first + at,
                    rows.first + at < rows.end);
     }
     if (Tiles::BIASED && at >= TILE)
@@ -142,11 +142,11 @@ template <typename Tiles> DEVICE void sum_for_keys(const Pass &p, const Job &job
     }
 }
 
+// Products of single warps hold their operands in registers too.
 template <typename Tiles>
-constexpr int RESIDENT = resident_bands((1 + Tiles::VALUES) * Tiles::OUT + OPERAND_COLUMNS, Tiles::BIASED);
-
-template <typename Tiles>
-__global__ void __launch_bounds__(BAND, RESIDENT<Tiles>) attend_backward(const __grid_constant__ Pass p) {
+__global__ void
+__launch_bounds__(BAND, resident_bands((1 + Tiles::VALUES) * Tiles::OUT + (GROUP_PRODUCTS ? 0 : TILE),
+                                       Tiles::BIASED)) attend_backward(const __grid_constant__ Pass p) {
     const Job job = find_job(p);
     if (job.role)
         sum_for_queries<Tiles>(p, job);
@@ -176,9 +176,9 @@ struct Backward {
     template <typename Tiles> static bool start(Team *team, Pass &p) {
         if (shared_bytes<Tiles>(true) > team_gpu(team)->shared) return false;
         const Mask &mask = p.mask;
-        p.tiles = (int)ceil_div(mask.self.at ? p.keys.scored.rows : mask.most_rows, TILE);
+        p.tiles = (int)ceil_div(mask.self.at ? p.keys[0].rows : mask.most_rows, TILE);
         p.roles = 1 + p.sharing;
-        const int64_t rows = p.queries.scored.rows, heads = p.heads;
+        const int64_t rows = p.queries[0].rows, heads = p.heads;
         const int64_t described = single_step(p) && p.sharing == 1 ? 0 : heads * rows * sizeof(Query);
         const bool summed = p.bias_gradient.data && p.bias_kind != BIAS_ARRAY;
         const int64_t bias_sums = summed ? heads * mask.groups * p.tiles * BAND_WARPS * p.bias_width : 0;
@@ -207,9 +207,9 @@ struct Backward {
 
 void cuda_attention_backward(Team *team, const AttentionData *gradients, const Attention *a) {
     Pass p = open_pass(a);
-    p.queries.first = gradients->out[0], p.queries.second = gradients->out[1];
-    p.results.scored = gradients->q;
-    p.key_results = {gradients->k, gradients->values[0], gradients->values[1]};
+    p.results[0] = gradients->q, p.key_results[0] = gradients->k;
+    for (int i = 0; i < 2; i++)
+        p.queries[1 + i] = gradients->out[i], p.key_results[1 + i] = gradients->values[i];
     if (a->bias_kind) p.bias_gradient = gradients->bias;
     start_pass<Backward>(team, p);
 }

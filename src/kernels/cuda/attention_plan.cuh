@@ -56,7 +56,7 @@ template <typename Direction, int WIDTH> static bool start_on_tensor_cores(Team 
 }
 
 template <typename Direction> static void start_pass(Team *team, Pass &p) {
-    if (!p.queries.scored.rows) return;
+    if (!p.queries[0].rows) return;
     p.packs = whole_packs(p);
     for (int set = 0; set < SETS; set++)
         p.packs &= moves_in_packs(p.results[set], PACK) && moves_in_packs(p.key_results[set], PACK);
@@ -80,13 +80,13 @@ template <typename Tiles> static Grid grid_of(Pass &p, bool backward) {
 // copy as it is by a dense bf16 one. That is TAPE's state, unless blocks read it only once and so round it
 // themselves.
 template <typename Tiles> static char *prepare_operands(Team *team, Pass &p, bool backward, int64_t bytes) {
-    Matrix *all[] = {&p.keys.scored,   &p.keys.first,     &p.keys.second,   &p.queries.scored,
-                     &p.queries.first, &p.queries.second, &p.results.first, &p.results.second};
+    Matrix *all[] = {p.keys,        p.keys + 1,    p.keys + 2,    p.queries,
+                     p.queries + 1, p.queries + 2, p.results + 1, p.results + 2};
     int64_t at[COUNT(all) + 1] = {round_up(bytes, 256)};
     for (int i = 0; i < COUNT(all); i++) {
         const Matrix *m = all[i];
         const bool ready =
-            moves_in_packs(*m, PACK) && (m->type == BF16 || (m == &p.keys.second && single_step(p)));
+            moves_in_packs(*m, PACK) && (m->type == BF16 || (m == p.keys + 2 && single_step(p)));
         const bool copied =
             !Tiles::EXACT && m->data && !ready && (backward || i <= SETS); // forward, `out` is no operand
         at[i + 1] = at[i] + (copied ? round_up(2 * m->rows * m->cols, 256) : 0);

@@ -3,12 +3,10 @@
 
 #include "kernels/cuda/attention.cuh"
 
-// Registers that the products need for their operands, counted as columns of sums.
-#ifdef WARP_GROUP_PRODUCTS
-enum { OPERAND_COLUMNS = 0 };
-#else
-enum { OPERAND_COLUMNS = 64 };
-#endif
+template <typename T, int N> DEVICE void pin_all(T (&fragments)[N][4]) {
+    UNROLLED (j, N)
+        UNROLLED (i, 4) pin(fragments[j][i]);
+}
 
 // Heads are padded to WIDTH, with VALUES sets of values. A block has BANDS tiles of kept rows, with KEPT sets
 // each, and sums OUT columns of each result.
@@ -71,9 +69,7 @@ template <int WIDTH, int VALUES_, int OUT_, int BANDS_, int KEPT, bool BIASED_> 
     DEVICE void arrive(void) {
         commit_copies();
         await_copies<0>();
-#ifdef WARP_GROUP_PRODUCTS
-        publish_to_products();
-#endif
+        if (GROUP_PRODUCTS) publish_to_products();
         __syncthreads();
     }
 
@@ -99,78 +95,74 @@ template <int WIDTH, int VALUES_, int OUT_, int BANDS_, int KEPT, bool BIASED_> 
         UNROLLED (k, TILE / 16)
             UNROLLED (i, 4)
                 w.at[k][i] = to_bf16_pair(s[2 * k + i / 2][i % 2 * 2], s[2 * k + i / 2][i % 2 * 2 + 1]);
-#ifdef WARP_GROUP_PRODUCTS
-        UNROLLED (k, TILE / 16)
-            UNROLLED (i, 4) pin(w.at[k][i]);
-#endif
+        if (GROUP_PRODUCTS) pin_all(w.at);
         return w;
     }
 
-    // dots: s = kept streamed^T, summed over sets BEGIN to END - 1. mix: sums += weights streamed, for one
-    // set. Their results may be used after `finish`.
-#ifdef WARP_GROUP_PRODUCTS
+    // A panel's descriptor: its address, an unused stride, the stride of eight rows, and the swizzle. The
+    // first three count 16 bytes.
+    DEVICE uint64_t describe(const char *panel) {
+        const uint64_t eight_rows = 8 * ROW_BYTES / 16, swizzle = ROW_BYTES == 128 ? 1 : 2;
+        return (shared_address(panel) & 0x3ffff) / 16 | 1 << 16 | eight_rows << 32 | swizzle << 62;
+    }
+
+    // s = kept streamed^T, summed over sets BEGIN to END - 1.
     template <int BEGIN, int END> DEVICE void dots(Scores &s, const Pass &, const Rows &, const Rows &rows) {
         const int band =
             BANDS > 1 ? __shfl_sync(ALL_LANES, threadIdx.x / BAND, 0) : 0; // in a uniform register
-        const uint64_t a = describe_matrix<ROW_BYTES>(kept(band, BEGIN)),
-                       b = describe_matrix<ROW_BYTES>(streamed(rows, BEGIN));
-        open_products();
-        group_dots<false>(s, a, b);
-#pragma unroll
-        for (int col = 16; col < (END - BEGIN) * WIDTH; col += 16)
-            group_dots<true>(s, a + offset(0, col) / 16, b + offset(0, col) / 16);
-        commit_products();
-    }
-
-    DEVICE void mix(float (&sums)[OUT / 8][4], Weights &w, const Pass &, const Rows &, const Rows &rows,
-                    int set) {
-        const uint64_t b =
-            describe_matrix<ROW_BYTES>(streamed(rows, set) + (OUT < WIDTH ? offset(0, blockIdx.y * OUT) : 0));
-        UNROLLED (j, OUT / 8)
-            UNROLLED (i, 4) pin(sums[j][i]);
-        open_products();
-        UNROLLED (k, TILE / 16)
-            UNROLLED (panel, OUT / PANEL)
-                group_mma<PANEL>(sums + panel * PANEL / 8, w.at[k], b + offset(16 * k, panel * PANEL) / 16);
-        commit_products();
-    }
-
-    template <int N> DEVICE void finish(float (&result)[N][4]) {
-        await_products();
-        UNROLLED (j, N)
-            UNROLLED (i, 4) pin(result[j][i]);
-    }
-#else
-    template <int BEGIN, int END> DEVICE void dots(Scores &s, const Pass &, const Rows &, const Rows &rows) {
-        const char *left = kept(threadIdx.x / BAND, BEGIN) + warp() % BAND_WARPS * WARP_ROWS * ROW_BYTES,
-                   *right = streamed(rows, BEGIN);
-        EACH_SCORE (j, i) s[j][i] = 0;
+        const char *left = kept(band, BEGIN), *right = streamed(rows, BEGIN);
+        constexpr int STEPS = (END - BEGIN) * WIDTH / 16;
+        if (GROUP_PRODUCTS) {
+            const uint64_t a = describe(left), b = describe(right);
+            open_products();
+            group_dots<false>(s, a, b);
+            UNROLLED (k, STEPS - 1)
+                group_dots<true>(s, a + offset(0, 16 * k + 16) / 16, b + offset(0, 16 * k + 16) / 16);
+            commit_products();
+        } else {
+            left += warp() % BAND_WARPS * WARP_ROWS * ROW_BYTES;
+            EACH_SCORE (j, i) s[j][i] = 0;
 #pragma unroll 4
-        for (int k = 0; k < (END - BEGIN) * WIDTH / 16; k++) {
-            uint32_t a[4], b[4];
-            load_matrices(a, left + offset(lane() % 16, 16 * k + lane() / 16 * 8));
-            UNROLLED (j, TILE / 16) {
-                load_matrices(b, right + 16 * j * ROW_BYTES +
-                                     offset(lane() / 16 * 8 + lane() % 8, 16 * k + (lane() & 8)));
-                mma_16x8x16(s[2 * j], a, b[0], b[1]);
-                mma_16x8x16(s[2 * j + 1], a, b[2], b[3]);
+            for (int k = 0; k < STEPS; k++) {
+                uint32_t a[4], b[4];
+                load_matrices(a, left + offset(lane() % 16, 16 * k + lane() / 16 * 8));
+                UNROLLED (j, TILE / 16) {
+                    load_matrices(b, right + 16 * j * ROW_BYTES +
+                                         offset(lane() / 16 * 8 + lane() % 8, 16 * k + (lane() & 8)));
+                    mma_16x8x16(s[2 * j], a, b[0], b[1]);
+                    mma_16x8x16(s[2 * j + 1], a, b[2], b[3]);
+                }
             }
         }
     }
 
+    // sums += weights streamed, for one set.
     DEVICE void mix(float (&sums)[OUT / 8][4], Weights &w, const Pass &, const Rows &, const Rows &rows,
                     int set) {
         const char *right = streamed(rows, set) + (OUT < WIDTH ? offset(0, blockIdx.y * OUT) : 0);
-        UNROLLED (k, TILE / 16)
-            UNROLLED (j, OUT / 16) {
-                uint32_t b[4];
-                load_matrices_transposed(b, right + 16 * k * ROW_BYTES +
-                                                offset(lane() % 16, 16 * j + lane() / 16 * 8));
-                mma_16x8x16(sums[2 * j], w.at[k], b[0], b[1]);
-                mma_16x8x16(sums[2 * j + 1], w.at[k], b[2], b[3]);
-            }
+        if (GROUP_PRODUCTS) {
+            const uint64_t b = describe(right);
+            pin_all(sums);
+            open_products();
+            UNROLLED (k, TILE / 16)
+                UNROLLED (panel, OUT / PANEL)
+                    group_mma<PANEL>(sums + panel * PANEL / 8, w.at[k],
+                                     b + offset(16 * k, panel * PANEL) / 16);
+            commit_products();
+        } else {
+            UNROLLED (k, TILE / 16)
+                UNROLLED (j, OUT / 16) {
+                    uint32_t b[4];
+                    load_matrices_transposed(b, right + 16 * k * ROW_BYTES +
+                                                    offset(lane() % 16, 16 * j + lane() / 16 * 8));
+                    mma_16x8x16(sums[2 * j], w.at[k], b[0], b[1]);
+                    mma_16x8x16(sums[2 * j + 1], w.at[k], b[2], b[3]);
+                }
+        }
     }
 
-    template <int N> DEVICE void finish(float (&)[N][4]) {}
-#endif
+    // Before the result of either is used.
+    template <int N> DEVICE void finish(float (&result)[N][4]) {
+        if (GROUP_PRODUCTS) await_products(), pin_all(result);
+    }
 };

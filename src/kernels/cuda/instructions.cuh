@@ -62,13 +62,10 @@ template <int PENDING> DEVICE void await_copies(void) {
 // Hopper's products, which four warps make together and do not wait for. They need the target sm_90a. Each
 // warp holds 16 rows of c, and of an `a` in registers, in the fragments of mma_16x8x16.
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-#define WARP_GROUP_PRODUCTS
-
-// The descriptor of a swizzled matrix in shared memory whose rows have 64 or 128 bytes.
-template <int ROW_BYTES> DEVICE uint64_t describe_matrix(const void *start) {
-    const uint64_t eight_rows = 8 * ROW_BYTES >> 4, swizzle = ROW_BYTES == 128 ? 1 : 2;
-    return (shared_address(start) & 0x3ffff) >> 4 | 1 << 16 | eight_rows << 32 | swizzle << 62;
-}
+constexpr bool GROUP_PRODUCTS = true;
+#else
+constexpr bool GROUP_PRODUCTS = false;
+#endif
 
 // Lets the products see what this thread has written to shared memory.
 DEVICE void publish_to_products(void) { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
@@ -108,4 +105,3 @@ template <int N> DEVICE void group_mma(float c[][4], const uint32_t a[4], uint64
                      : FOUR_FRAGMENTS(c), FOUR_FRAGMENTS(c + 4)
                      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
 }
-#endif
