@@ -44,9 +44,9 @@ static double find_stresses(Flow *flow, const Complex *velocity) {
         double u = creal(values[0][cell]), v = cimag(values[0][cell]), w = cube ? creal(values[1][cell]) : 0;
         double speed = fabs(u) + fabs(v) + fabs(w), last = cube ? w * w : v * v;
         if (speed > fastest) fastest = speed;
-        values[0][cell] = CMPLX(u * u - last, u * v);
+        values[0][cell] = complex_of(u * u - last, u * v);
         if (!cube) continue;
-        values[1][cell] = CMPLX(v * v - last, u * w);
+        values[1][cell] = complex_of(v * v - last, u * w);
         values[2][cell] = v * w;
     }
     grid_analyse(grid, s, s + count, values[0]);

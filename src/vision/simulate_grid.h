@@ -10,7 +10,9 @@
 
 typedef double complex Complex;
 
-static inline Complex times_i(Complex z) { return CMPLX(-cimag(z), creal(z)); }
+// glibc hides CMPLX from Clang.
+static inline Complex complex_of(double real, double imaginary) { return __builtin_complex(real, imaginary); }
+static inline Complex times_i(Complex z) { return complex_of(-cimag(z), creal(z)); }
 
 typedef struct {
     double k[3], squared; // k[2] is 0 in 2-D

@@ -84,7 +84,8 @@ static void run_advection(Maker *maker) {
     for (int64_t frame = 0; frame < s->frames; frame++) {
         for (int64_t m = 0; m < modes.count; m++) {
             const Mode *mode = &modes.items[m];
-            Complex rate = CMPLX(s->viscosity * mode->squared, mode->k[0] * wind[0] + mode->k[1] * wind[1]);
+            Complex rate =
+                complex_of(s->viscosity * mode->squared, mode->k[0] * wind[0] + mode->k[1] * wind[1]);
             now[m] = start[m] / sqrt(variance) * cexp(-rate * s->frame_step * (double)frame);
         }
         set_channels(maker, 0, 1, now, modes.count);
@@ -102,7 +103,7 @@ static void stir(Flow *flow, const Maker *maker) {
         Random random = random_for(maker, &flow->modes.items[m]);
         for (int64_t i = 0; i < axes; i++) {
             double real = random_normal(&random);
-            flow->velocity[i * count + m] = weight * CMPLX(real, random_normal(&random));
+            flow->velocity[i * count + m] = weight * complex_of(real, random_normal(&random));
         }
     }
     flow_project(flow, flow->velocity);
