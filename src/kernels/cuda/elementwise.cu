@@ -11,15 +11,16 @@ struct Add {
     float boost;
 
     template <int N> METHOD void run(int64_t row, int64_t col) const {
-        const Fetched<N> first = fetch<N>(base, row, col, base.data),
-                         second = fetch<N>(in, row, col, in.data), earlier = fetch_earlier<N>(out, row, col);
+        const Fetched<N> first = fetch<N>(typed<N>(base), row, col, base.data),
+                         second = fetch<N>(typed<N>(in), row, col, in.data),
+                         earlier = fetch_earlier<N>(typed<N>(out), row, col);
         Pack<N> x = second.values();
         if (threshold) {
             const integer key = dropout_row_key(dropout, row, 0);
             UNROLLED (i, N)
                 x.at[i] = dropout_draw(dropout, key, (integer)col + i) >= threshold ? x.at[i] * boost : 0;
         }
-        overwrite(out, row, col, first.values() + x + earlier.values());
+        overwrite(typed<N>(out), row, col, first.values() + x + earlier.values());
     }
 };
 
@@ -54,9 +55,10 @@ struct Activate {
 
     template <int N> METHOD void run(int64_t row, int64_t col) const {
         const bool gated = in.cols > out.cols;
-        const Fetched<N> x = fetch<N>(in, row, col), up = fetch<N>(in, row, out.cols + col, gated);
+        const Fetched<N> x = fetch<N>(typed<N>(in), row, col),
+                         up = fetch<N>(typed<N>(in), row, out.cols + col, gated);
         const Pack<N> y = activated(f, x.values()).value;
-        store(out, row, col, gated ? y * up.values() : y);
+        store(typed<N>(out), row, col, gated ? y * up.values() : y);
     }
 };
 
@@ -66,15 +68,16 @@ struct ActivateBackward {
 
     template <int N> METHOD void run(int64_t row, int64_t col) const {
         const bool gated = in.cols > dout.cols;
-        const Fetched<N> x = fetch<N>(in, row, col), up = fetch<N>(in, row, dout.cols + col, gated),
-                         dy = fetch<N>(dout, row, col);
+        const Fetched<N> x = fetch<N>(typed<N>(in), row, col),
+                         up = fetch<N>(typed<N>(in), row, dout.cols + col, gated),
+                         dy = fetch<N>(typed<N>(dout), row, col);
         const Activated<N> y = activated(f, x.values());
         Pack<N> g = dy.values();
         if (gated) {
-            store(din, row, dout.cols + col, g * y.value);
+            store(typed<N>(din), row, dout.cols + col, g * y.value);
             g = g * up.values();
         }
-        store(din, row, col, g * y.slope);
+        store(typed<N>(din), row, col, g * y.slope);
     }
 };
 

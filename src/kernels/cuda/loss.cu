@@ -57,18 +57,18 @@ struct Label {
     int classes[2];
     float weights[2], spread;
 
-    template <int N> METHOD Pack<N> like(int col, Pack<N> pack) const {
-        UNROLLED (i, N) pack.at[i] = spread;
-        UNROLLED (which, 2)
-            if ((unsigned)(classes[which] - col) < N)
-                UNROLLED (i, N) pack.at[i] += col + i == classes[which] ? weights[which] : 0;
+    // `pack` less the label's two classes, times the scale.
+    template <int N> METHOD Pack<N> taken_from(Pack<N> pack, int col, float scale) const {
+        if (min((unsigned)(classes[0] - col), (unsigned)(classes[1] - col)) >= N) return pack;
+        UNROLLED (i, N)
+            UNROLLED (which, 2) pack.at[i] -= col + i == classes[which] ? scale * weights[which] : 0;
         return pack;
     }
 };
 
 DEVICE Label label_of(const CrossEntropy &e, int64_t row) {
     const float share = e.other ? e.other_share[row] : 0, kept = 1 - e.smoothing;
-    return {{e.target[row], e.other ? e.other[row] : -1},
+    return {{e.target[row], (e.other ? e.other : e.target)[row]},
             {kept * (1 - share), kept * share},
             e.smoothing / (float)e.logits.cols};
 }
@@ -107,28 +107,33 @@ template <int N> __global__ void __launch_bounds__(MOST_THREADS, 2) cross_entrop
     const int64_t row = thread_in_grid() >> s.thread_bits;
     const Logits<N> logits(s, row);
     const Label label = label_of(e, min64(row, e.logits.rows - 1));
+    const bool leader = logits.end && logits.lane == 0;
+    Fetched<1> labelled[2];
+    UNROLLED (which, 2) labelled[which] = fetch<1>(logits.m, row, label.classes[which], leader);
     await_copies<0>();
 
-    float top = -INFINITY;
-    logits.each([&](int, auto x) { top = fmaxf(top, largest_of(x)); });
-    top = across(top, logits.threads, Larger{});
+    float own_top = -INFINITY;
+    logits.each([&](int, auto x) { own_top = fmaxf(own_top, largest_of(x)); });
+    const float top = across(own_top, logits.threads, Larger{});
 
     Tally tally = {0, 0, (int)e.logits.cols - 1};
+    UNROLLED (which, 2)
+        tally.mean += leader ? label.weights[which] * (labelled[which].values().at[0] - top) : 0;
     logits.each([&](int col, auto x) {
         x = x - top;
         tally.odds += total(exponentials(x));
-        tally.mean += total(label.like(col, x) * x);
+        if (own_top != top && !e.smoothing) return;
+        tally.mean += e.smoothing ? label.spread * total(x) : 0;
         if (largest_of(x) == 0) tally.best = min(tally.best, col + first_zero(x));
     });
     tally = across(tally, logits.threads);
-    if (logits.end && logits.lane == 0)
-        e.loss[row] = logf(tally.odds) - tally.mean, e.predicted[row] = tally.best;
+    if (leader) e.loss[row] = logf(tally.odds) - tally.mean, e.predicted[row] = tally.best;
 
     if (!e.gradient.data) return;
-    const Matrix gradient = N == PACK ? as_type(BF16, e.gradient) : e.gradient;
-    const float factor = e.scale / tally.odds;
+    const float factor = e.scale / tally.odds, shift = e.scale * label.spread;
     logits.each([&](int col, auto x) {
-        store(gradient, row, col, factor * exponentials(x - top) + -e.scale * label.like(col, x));
+        store(typed<N>(e.gradient), row, col,
+              label.taken_from(factor * exponentials(x - top) - shift, col, e.scale));
     });
 }
 

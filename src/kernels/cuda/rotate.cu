@@ -59,10 +59,11 @@ struct TurnPairs : Turn {
 
     template <int N> METHOD void run(int64_t row, int64_t col) const {
         const auto [head, pair] = divide(col, pairs);
-        const FetchedPairs<N> x = fetch_pairs<N>(in, row, head * dim + pair, n),
+        const FetchedPairs<N> x = fetch_pairs<N>(typed<N>(in), row, head * dim + pair, n),
                               z = fetch_pairs<N>(as_floats(state), index_at(state_row, row),
                                                  divide(head, group).whole * width + pair, n);
-        store_pairs<N>(out, row, head * dim + pair, n, product<N>(x.values(), z.values(), backward));
+        store_pairs<N>(typed<N>(out), row, head * dim + pair, n,
+                       product<N>(x.values(), z.values(), backward));
         pass_through(row, head, (int)pair / N, n / N);
     }
 };
@@ -115,7 +116,7 @@ struct TurnBlocks : Turn {
 
 // out[c] = sum over j of diagonal_j[c] in[c + j n], and din[c] = sum over j of diagonal_j[c - j n] dout[c - j
 // n], with channels that wrap at the width. A head is read before any of it is written.
-template <int N> __global__ void __launch_bounds__(1024) turn_blocks(const TurnBlocks t) {
+template <int N> __global__ void __launch_bounds__(1024, 1) turn_blocks(const TurnBlocks t) {
     const auto [slot, lane] = divide(threadIdx.x, t.lanes);
     const auto [row, head] = divide((int64_t)blockIdx.x * t.heads_each + slot, t.heads);
     const bool inside = slot < t.heads_each && row < t.in.rows;
@@ -171,8 +172,8 @@ void turn(Team *team, const Rotate *d, const Rotate *r) {
     const int64_t heads = in.cols / dim, states = r->state.cols / state_width(r->blocks);
     const Turn t = {out, in,    r->state, dstate, dstate.data ? r->in : Matrix{}, r->state_row,
                     dim, width, size,     blocks, divisor(heads / states),        d != NULL};
-    const int n = pack_width({in, out, t.state, dstate, t.forward_in},
-                             blocks | dim); // a power of two that divides both
+    const int runs = blocks | dim; // a power of two divides this if it divides both
+    const int n = moves_in_packs(t.state, 4) ? pack_width({in, out, dstate, t.forward_in}, runs) : 1;
     const Targets targets = {r->state_row, dstate.rows, false};
     if (size == 2) {
         if (dstate.data)

@@ -10,9 +10,9 @@ struct Gather {
     float scale;
 
     template <int N> METHOD void run(int64_t row, int64_t col) const {
-        const Fetched<N> earlier = fetch_earlier<N>(out, row, col);
-        const Pack<N> x = load<N>(in, index_at(from, row), col);
-        overwrite(out, row, col, scale * x + earlier.values());
+        const Fetched<N> earlier = fetch_earlier<N>(typed<N>(out), row, col);
+        const Pack<N> x = load<N>(typed<N>(in), index_at(from, row), col);
+        overwrite(typed<N>(out), row, col, scale * x + earlier.values());
     }
 };
 

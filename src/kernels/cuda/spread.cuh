@@ -34,16 +34,20 @@ DEVICE Quotient divide(int64_t number, Divisor d) {
     return {whole, number - whole * d.by};
 }
 
-// Values for a thread: 16 bytes of the first matrix, or else 4 values, or else 1, as the matrices allow. The
+// Values for a thread: 8 if all the matrices are bf16, or else 4, or else 1, as their layouts allow. The
 // number divides `run` too.
 static inline int pack_width(std::initializer_list<Matrix> matrices, int64_t run = 0) {
-    for (int n = matrices.begin()->type == F32 ? 4 : PACK; n >= 4; n /= 2) {
+    for (int n = PACK; n >= 4; n /= 2) {
         bool fits = run % n == 0;
-        for (const Matrix &m : matrices) fits = fits && moves_in_packs(m, n);
+        for (const Matrix &m : matrices)
+            fits = fits && moves_in_packs(m, n) && (n == 4 || !m.data || m.type == BF16);
         if (fits) return n;
     }
     return 1;
 }
+
+// Tells the compiler what packs of N values imply.
+template <int N> DEVICE Matrix typed(const Matrix &m) { return N == PACK ? as_type(BF16, m) : m; }
 
 // One of a kernel's forms for packs of 1, 4 and `most` values.
 #define FORM(kernel, n, most, ...)                                                                           \
