@@ -5,6 +5,7 @@
 
 #define METHOD __device__ __forceinline__
 #define DEVICE static METHOD
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares the name
 #define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
 
 enum { WARP = 32, PACK = 8 }; // threads; the most values that a thread moves at once
@@ -117,7 +118,7 @@ template <int N> DEVICE void overwrite(const Matrix &m, int64_t row, int64_t col
     [[maybe_unused]] uint32_t words[N];
     if constexpr (N == 1) {
         if (m.type == F32)
-            ((float *)m.data)[at] = pack.at[0];
+            ((uint32_t *)m.data)[at] = __float_as_uint(pack.at[0]); // as the type that fetch reads
         else
             ((uint16_t *)m.data)[at] = (uint16_t)to_bf16_pair(pack.at[0], 0);
     } else if (m.type == F32) {
@@ -139,13 +140,26 @@ DEVICE void store_one(const Matrix &m, int64_t row, int64_t col, float value) {
     store<1>(m, row, col, {{value}});
 }
 
+struct Plus {
+    template <typename T> METHOD T operator()(const T &a, const T &b) const { return a + b; }
+};
+
+struct Larger {
+    METHOD float operator()(float a, float b) const { return fmaxf(a, b); }
+};
+
+template <typename T> DEVICE T exchange(T value, int step) { return __shfl_xor_sync(ALL_LANES, value, step); }
+
+template <int N> DEVICE Pack<N> exchange(Pack<N> pack, int step) {
+    UNROLLED (i, N) pack.at[i] = exchange(pack.at[i], step);
+    return pack;
+}
+
 // Over each run of `lanes` threads of a warp, a power of two. All of them get the result.
-template <typename T> DEVICE T warp_sum(T value, int lanes = WARP) {
-    for (int step = lanes / 2; step; step /= 2) value += __shfl_xor_sync(ALL_LANES, value, step);
+template <typename T, typename Join = Plus> DEVICE T across_lanes(T value, int lanes, Join join = {}) {
+    for (int step = lanes / 2; step; step /= 2) value = join(value, exchange(value, step));
     return value;
 }
 
-DEVICE float warp_max(float value, int lanes = WARP) {
-    for (int step = lanes / 2; step; step /= 2) value = fmaxf(value, __shfl_xor_sync(ALL_LANES, value, step));
-    return value;
-}
+template <typename T> DEVICE T warp_sum(T value, int lanes = WARP) { return across_lanes(value, lanes); }
+DEVICE float warp_max(float value, int lanes = WARP) { return across_lanes(value, lanes, Larger{}); }

@@ -41,7 +41,7 @@ template <int N> struct Logits {
         for (int k = 0; k < min(kept, packs); k++) {
             Fetched<N> x = {{}, m.type};
             const Words<4> words = *(const Words<4> *)copy(k);
-            UNROLLED (i, N < 4 ? N : 4) x.words[i] = words.at[i];
+            UNROLLED (i, min(N, 4)) x.words[i] = words.at[i];
             visit(column(k), x.values());
         }
 #pragma unroll 2

@@ -9,9 +9,8 @@ struct Turn {
     Matrix out, in, state;
     Matrix dstate, forward_in;
     Index state_row;
-    int dim, width, size, n; // n blocks of `size` channels make up the width
-    Divisor group;           // heads that share a state
-    bool backward;
+    int dim, width, n, backward; // n blocks make up the width
+    Divisor group;               // heads that share a state
 
     // Channels past the width. Thread `lane` of the head's `lanes` copies its share.
     METHOD void pass_through(int64_t row, int64_t head, int lane, int lanes) const {
@@ -111,7 +110,7 @@ struct PairTerms : Turn {
 
 struct TurnBlocks : Turn {
     Divisor heads, lanes; // of a row; of a head
-    int heads_each;       // of a block of threads
+    int size, heads_each; // of a block of channels; of a block of threads
 };
 
 // out[c] = sum over j of diagonal_j[c] in[c + j n], and din[c] = sum over j of diagonal_j[c - j n] dout[c - j
@@ -170,8 +169,8 @@ void turn(Team *team, const Rotate *d, const Rotate *r) {
     const int dim = (int)r->head_dim, width = (int)r->blocks.width, size = (int)r->blocks.size,
               blocks = width / size;
     const int64_t heads = in.cols / dim, states = r->state.cols / state_width(r->blocks);
-    const Turn t = {out, in,    r->state, dstate, dstate.data ? r->in : Matrix{}, r->state_row,
-                    dim, width, size,     blocks, divisor(heads / states),        d != NULL};
+    const Turn t = {out, in,    r->state, dstate,    dstate.data ? r->in : Matrix{}, r->state_row,
+                    dim, width, blocks,   d != NULL, divisor(heads / states)};
     const int runs = blocks | dim; // a power of two divides this if it divides both
     const int n = moves_in_packs(t.state, 4) ? pack_width({in, out, dstate, t.forward_in}, runs) : 1;
     const Targets targets = {r->state_row, dstate.rows, false};
@@ -188,7 +187,7 @@ void turn(Team *team, const Rotate *d, const Rotate *r) {
     if (out.data)
         launch(team, n == 1 ? turn_blocks<1> : turn_blocks<4>,
                {ceil_div(in.rows * heads, each), 1, (int)round_up(each * lanes, WARP), 0},
-               TurnBlocks{t, divisor(heads), divisor(lanes), each});
+               TurnBlocks{t, divisor(heads), divisor(lanes), size, each});
 }
 
 } // namespace

@@ -4,7 +4,7 @@
 
 namespace {
 
-enum { DEPTH = 4 }; // packs that a thread fetches at once
+constexpr int DEPTH = 4; // packs that a thread fetches at once
 
 struct Largest {
     float *most;

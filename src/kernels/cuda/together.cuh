@@ -5,26 +5,6 @@
 
 enum { ACROSS_BYTES = WARP * 16 }; // at the start of shared memory, for `across` and `grid_sum`
 
-struct Plus {
-    template <typename T> METHOD T operator()(const T &a, const T &b) const { return a + b; }
-};
-
-struct Larger {
-    METHOD float operator()(float a, float b) const { return fmaxf(a, b); }
-};
-
-template <typename T> DEVICE T exchange(T value, int step) { return __shfl_xor_sync(ALL_LANES, value, step); }
-
-template <int N> DEVICE Pack<N> exchange(Pack<N> pack, int step) {
-    UNROLLED (i, N) pack.at[i] = exchange(pack.at[i], step);
-    return pack;
-}
-
-template <typename T, typename Join = Plus> DEVICE T across_lanes(T value, int lanes, Join join = {}) {
-    for (int step = lanes / 2; step; step /= 2) value = join(value, exchange(value, step));
-    return value;
-}
-
 // Joins the values of each run of `threads` threads, a power of two. The whole block calls, and all get
 // theirs.
 template <typename T, typename Join = Plus> DEVICE T across(T value, int threads, Join join = {}) {
