@@ -72,10 +72,12 @@ static void call_maximum(const Worker *w, Trial *t) {
 static void draw_gather(Trial *t) {
     int64_t rows = any_rows(t), cols = any_cols(t),
             table = coin(t) ? PICK(t, 11, t->large ? 3000 : 70) : rows;
+    if (t->number % 10 == 4)
+        rows = 4500, cols = PICK(t, 3, 8), table = t->large ? 5000 : 11; // several chunks
     if (table != rows) t->index = any_index(t, rows, table, 5);
     t->scale = coin(t) ? 1 : 2;
     t->m[0] = sum(t, rows, cols, any_type(t)), t->m[1] = input(t, table, cols, any_type(t));
-    t->m[2] = gradient_of(t, t->m[1], t->large ? F32 : any_type(t)),
+    t->m[2] = gradient_of(t, t->m[1], rows > 100 ? F32 : any_type(t)),
     t->m[3] = input(t, rows, cols, any_type(t));
 }
 
@@ -85,18 +87,18 @@ static void call_gather(const Worker *w, Trial *t) {
 }
 
 static void draw_remap(Trial *t) {
-    enum { OUT_RUNS = 9, IN_RUNS = 5, ORIGIN = 3 };
+    enum { OUT_RUNS = 9, ORIGIN = 3 };
     int64_t run = coin(t) ? PICK(t, 1, 3) : any_cols(t), pieces = t->large ? 64 : PICK(t, 1, 2, 7),
-            most = PICK(t, 0, 1, 6, 70);
+            most = PICK(t, 0, 1, 6, 70), in_runs = PICK(t, 5, 20, 150);
     int32_t *start = ARRAY(t, int32_t, OUT_RUNS + 1);
     start[0] = 2;
     for (EACH (i, OUT_RUNS)) start[i + 1] = start[i] + (int32_t)below(t, most + 1);
     Tap *taps = ARRAY(t, Tap, start[OUT_RUNS]);
     for (EACH (i, start[OUT_RUNS]))
-        taps[i] = (Tap){ORIGIN + below(t, IN_RUNS), (float)random_normal(&t->random)};
+        taps[i] = (Tap){ORIGIN + below(t, in_runs), (float)random_normal(&t->random)};
     t->remap = (Remap){start, taps, run, pieces, ORIGIN};
     t->m[0] = maybe(t, sum_with(t, pieces, OUT_RUNS * run, any_type(t), DENSE));
-    t->m[1] = new_matrix(t, pieces * IN_RUNS, run, any_type(t), DENSE);
+    t->m[1] = new_matrix(t, pieces * in_runs, run, any_type(t), DENSE);
 }
 
 static void call_remap(const Worker *w, Trial *t) { w->kernels->remap(w->team, t->m[0], t->m[1], &t->remap); }
@@ -174,7 +176,8 @@ static Blocks blocks_for(const Trial *t) {
 
 static void draw_rotations(Trial *t) {
     Rotations *p = t->rotations, *d = p + 1;
-    Blocks b = p->blocks = blocks_for(t);
+    Blocks b = p->blocks =
+        t->large && t->number == 1 ? (Blocks){72, 72} : blocks_for(t); // past shared memory
     int64_t rows = b.size > 9               ? 2
                    : b.size > 2 && t->large ? 197
                                             : any_rows(t),
