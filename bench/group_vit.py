@@ -21,9 +21,9 @@ class GroupShape:
     stages: tuple[int, ...] = (2,)
     window: int = 0
     shift_windows: bool = False
-    dim: int = 64
+    dim: int = 32
     heads: int = 2
-    ffn: int = 256
+    ffn: int = 128
     side: int = 28
     channels: int = 1
     patch: int = 4
@@ -148,8 +148,12 @@ def attend(qkv: Tensor, heads: int, window: int, shift: int) -> Tensor:
         mask = (region == region.mT).repeat(batch, 1, 1)[:, None]
     rows = cut_windows(qkv, window).flatten(0, 1).unflatten(-1, (3, heads, -1))
     q, k, v = (part.transpose(1, 2) for part in rows.unbind(2))
-    mixed = F.scaled_dot_product_attention(q, k, v, mask).transpose(1, 2)
-    tiles = mixed.reshape(batch, side // window, side // window, window, window, -1)
+    if q.is_cuda:
+        mixed = F.scaled_dot_product_attention(q, k, v, mask)
+    else:  # on so few tokens, four times as fast as the CPU's fused attention
+        scores = q @ k.mT / math.sqrt(q.shape[-1])
+        mixed = (scores if mask is None else scores.masked_fill(~mask, -math.inf)).softmax(-1) @ v
+    tiles = mixed.transpose(1, 2).reshape(batch, side // window, side // window, window, window, -1)
     out = tiles.transpose(2, 3).reshape(batch, side, side, -1)
     return out.roll((-shift, -shift), (1, 2)) if shift else out
 

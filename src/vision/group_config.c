@@ -6,6 +6,8 @@
 #include <math.h>
 #include <string.h>
 
+enum { MAX_PATCH = 64 };
+
 Group group_of(GroupKind kind) {
     static const Group GROUPS[] = {
         [GROUP_P1] = {1, 1},   [GROUP_P4] = {4, 4},    [GROUP_P4M] = {4, 8},  [GROUP_P8] = {8, 8},
@@ -20,9 +22,9 @@ static int64_t choose_patch(int64_t side, int64_t stride) {
     return patch;
 }
 
-// Of about 32 channels each.
+// Of about 32 channels each, but at least two if the fields allow.
 static int64_t choose_heads(int64_t dim, int64_t size) {
-    int64_t heads = max64(1, dim / 32);
+    int64_t heads = max64(2, dim / 32);
     while (heads > 1 && (dim % (heads * size) || dim % (2 * heads))) heads--;
     return heads;
 }
@@ -39,7 +41,7 @@ static void fill_defaults(VitConfig *c) {
             g->stem_stride == 1 ? 5 : g->stem_stride + 2 * (g->stem_stride + 2 <= MAX_STEM_KERNEL);
     if (!g->qkv_kernel) g->qkv_kernel = 3;
     if (!c->patch) c->patch = choose_patch(c->image.width, g->stem_stride);
-    if (!s->dim) s->dim = max64(64, 8 * group.size);
+    if (!s->dim) s->dim = round_up(max64(32, 8 * group.size), max64(1, s->heads) * max64(2, group.size));
     if (!s->heads) s->heads = s->head_dim ? max64(1, s->dim / s->head_dim) : choose_heads(s->dim, group.size);
     if (!s->ffn) s->ffn = 4 * s->dim;
     if (!c->stages) c->depths[c->stages++] = s->layers ? s->layers : 2;
@@ -117,6 +119,11 @@ static bool check_kernels(const VitConfig *c, Error *error) {
                     " samples the picture off its centre, which breaks the "
                     "symmetry; both must be even or both odd, so --stem-kernel %" PRId64 " would work",
                     kernel, stride, kernel - 1);
+    if (c->patch > MAX_PATCH)
+        return FAIL(
+            error,
+            "the stem shrinks patches of at most %d pixels a side; give a smaller --patch, and more --stages",
+            MAX_PATCH);
     return c->patch % stride == 0 || FAIL(error,
                                           "--stem-stride %" PRId64 " does not divide the patch of %" PRId64
                                           "; --patch %" PRId64 " would work",
