@@ -11,7 +11,7 @@ struct Started {
     bool committed;
 };
 
-std::vector<Started> started[MOST_THREADS / warpSize]; // blocks run one at a time
+std::vector<Started> started[(int)MOST_THREADS / warpSize]; // blocks run one at a time
 
 int warp_number() { return (int)threadIdx.x / warpSize; }
 

@@ -61,6 +61,7 @@ DEVICE void differentiate(Scores &s, Scores &ds, const Pass &p, const Rows &kept
     EACH_SCORE (j, i) {
         const Query query = tile.queries[tile.query_at(j, i)];
         s[j][i] = fast_exp2(s[j][i] * p.scale - query.log_sum);
+        // NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): `dots` has set it
         ds[j][i] = s[j][i] * (ds[j][i] - query.along);
     }
 }
@@ -198,7 +199,7 @@ struct Backward {
 
     // The widest sums would not fit in the registers, so two blocks share their columns.
     template <int WIDTH, int VALUES, bool BIASED> static bool tensor(Team *team, Pass &p) {
-        constexpr int OUT = WIDTH == 128 && (VALUES == 2 || BIASED) ? 64 : WIDTH;
+        constexpr int OUT = std::min(WIDTH, VALUES == 2 || BIASED ? 64 : 128);
         return start<TensorTiles<WIDTH, VALUES, OUT, 1, 1 + VALUES, BIASED>>(team, p);
     }
 };

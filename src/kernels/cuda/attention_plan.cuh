@@ -49,10 +49,9 @@ template <typename Tiles> static int shared_bytes(bool backward) {
 
 // `Direction::start<Tiles>` launches the kernels. It returns false if their shared memory would not fit.
 template <typename Direction, int WIDTH> static bool start_on_tensor_cores(Team *team, Pass &p) {
-    if (p.bias_kind)
-        return !p.width[2] && Direction::template tensor<(WIDTH < 64 ? 64 : WIDTH), 1, true>(team, p);
-    return p.width[2] ? Direction::template tensor<WIDTH, 2, false>(team, p)
-                      : Direction::template tensor<WIDTH, 1, false>(team, p);
+    if (p.bias_kind) return !p.width[2] && Direction::template tensor<std::max(WIDTH, 64), 1, true>(team, p);
+    if (p.width[2]) return Direction::template tensor<WIDTH, 2, false>(team, p);
+    return Direction::template tensor<WIDTH, 1, false>(team, p);
 }
 
 template <typename Direction> static void start_pass(Team *team, Pass &p) {

@@ -3,6 +3,8 @@
 
 #include "kernels/cuda/attention.cuh"
 
+#include <algorithm>
+
 template <typename T, int N> DEVICE void pin_all(T (&fragments)[N][4]) {
     UNROLLED (j, N)
         UNROLLED (i, 4) pin(fragments[j][i]);
@@ -13,8 +15,7 @@ template <typename T, int N> DEVICE void pin_all(T (&fragments)[N][4]) {
 template <int WIDTH, int VALUES_, int OUT_, int BANDS_, int KEPT, bool BIASED_> struct TensorTiles {
     static constexpr int VALUES = VALUES_, OUT = OUT_, BANDS = BANDS_, THREADS = BANDS * BAND;
     static constexpr bool BIASED = BIASED_, EXACT = false;
-    static constexpr int PANEL = WIDTH < 64 ? WIDTH : 64, ROW_BYTES = 2 * PANEL,
-                         TILE_BYTES = 2 * TILE * WIDTH;
+    static constexpr int PANEL = std::min(WIDTH, 64), ROW_BYTES = 2 * PANEL, TILE_BYTES = 2 * TILE * WIDTH;
     static constexpr int BYTES = (BANDS * KEPT + 2 * (1 + VALUES)) * TILE_BYTES;
 
     struct Weights {
