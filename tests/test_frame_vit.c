@@ -24,7 +24,7 @@ static Vit *try_model(Arena *arena, Backend *backend, Kind kind, Error *error) {
     c.kind = VIT_FRAME;
     c.image = (ImageShape){side, side, kind.axes == 3 ? side : 1, kind.channels ? c.channels.width : 2};
     c.patch = c.patch ? c.patch : 2;
-    c.window = c.window ? c.window : 2;
+    c.window = c.window < 0 ? 0 : c.window ? c.window : 2; // -1 leaves it to the model
     c.shift_windows = true;
     c.stack = (StackConfig){12, c.stack.layers, 2, .ffn = 8, .epsilon = 1e-5};
     vit_choose_block(&c.stack, false);
@@ -126,7 +126,7 @@ static double assert_symmetric(Kind kind, int choices) {
     return most;
 }
 
-static bool every_choice; // takes minutes
+static bool every_choice; // takes half a minute
 
 static void test_the_grids_group_commutes_with_the_model(void **state) {
     (void)state;
@@ -411,6 +411,18 @@ static void test_geometry_that_would_break_the_symmetry_is_refused(void **state)
         assert_fails(try_model(&arena, backend, cases[i].kind, &error), cases[i].words);
 }
 
+static void test_a_chosen_window_stays_at_other_sizes(void **state) {
+    (void)state;
+    SCOPED_ARENA(arena);
+    Error error;
+    Vit *vit = new_model(&arena, (Kind){2, NULL, {.image.width = 14, .window = -1}}, 1);
+    assert_ok(vit_resize(vit, (ImageShape){16, 16, 1, 2}, &error));
+    assert_int_equal(frame_window(&vit->config, (Cube){8, 2}), 8);
+    assert_fails(vit_resize(vit, (ImageShape){20, 20, 1, 2}, &error), "10 tokens across");
+    vit = new_model(&arena, (Kind){2, "vector", {.image.width = 24, .window = -1}}, 1);
+    assert_int_equal(vit->config.window, 6); // 4 would not divide the coarser level
+}
+
 int main(int count, char **arguments) {
     every_choice = count > 1 && strcmp(arguments[1], "--every-choice") == 0;
     const struct CMUnitTest tests[] = {
@@ -423,6 +435,7 @@ int main(int count, char **arguments) {
         cmocka_unit_test(test_gradients_match_finite_differences),
         cmocka_unit_test(test_slices_threads_and_recomputing_change_nothing),
         cmocka_unit_test(test_geometry_that_would_break_the_symmetry_is_refused),
+        cmocka_unit_test(test_a_chosen_window_stays_at_other_sizes),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -54,10 +54,10 @@ static void emit(Choice *c, Vector first, Vector third, double weight) {
 }
 
 // Jacobi's rotations. Leaves the eigenvalues on the diagonal, and their vectors in the rows of `vectors`.
-static void diagonalise(double s[3][3], double vectors[3][3], int axes) {
+static void diagonalise(double s[3][3], double vectors[3][3]) {
     for (int sweep = 0; sweep < 12; sweep++)
-        for (int p = 0; p < axes; p++)
-            for (int q = p + 1; q < axes; q++) {
+        for (int p = 0; p < 3; p++)
+            for (int q = p + 1; q < 3; q++) {
                 if (!(fabs(s[p][q]) > 1e-15)) continue;
                 const double theta = (s[q][q] - s[p][p]) / (2 * s[p][q]),
                              tangent = copysign(1, theta) / (fabs(theta) + sqrt(theta * theta + 1)),
@@ -81,7 +81,7 @@ static void diagonalise(double s[3][3], double vectors[3][3], int axes) {
 static double follow_strain(Choice *c) {
     double s[3][3], vectors[3][3] = {{1, 0, 0}, {0, 1, 0}, {0, 0, 1}}, gap = INFINITY;
     memcpy(s, c->flow->strain, sizeof s);
-    diagonalise(s, vectors, c->axes);
+    diagonalise(s, vectors);
     int largest = 0, smallest = 0;
     for (int i = 1; i < c->axes; i++) {
         if (s[i][i] > s[largest][largest]) largest = i;

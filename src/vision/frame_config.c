@@ -16,11 +16,16 @@ static bool window_fits(int64_t side, Cube tokens) {
            cube_cells((Cube){side, tokens.axes}) <= MAX_WINDOW_TOKENS;
 }
 
-int64_t frame_window(const VitConfig *c, Cube tokens) {
-    if (c->window) return min64(c->window, tokens.side);
-    const int64_t liked[] = {4, cube_cells(tokens) <= 64 ? tokens.side : 6, tokens.side};
-    for (int64_t i = 0; i < COUNT(liked); i++)
-        if (window_fits(liked[i], tokens)) return liked[i];
+int64_t frame_window(const VitConfig *c, Cube tokens) { return min64(c->window, tokens.side); }
+
+// The smallest from 4 on that suits every level. It then stays, since a model does badly in other windows.
+static int64_t default_window(Cube tokens, int64_t levels) {
+    for (int64_t side = 4; side * side <= MAX_WINDOW_TOKENS; side += 2) {
+        bool fits = true;
+        for (Cube level = tokens; level.side > tokens.side >> levels; level.side /= 2)
+            fits &= window_fits(min64(side, level.side), level);
+        if (fits) return side;
+    }
     return 2;
 }
 
@@ -58,8 +63,15 @@ static bool settle_stages(VitConfig *c, Cube tokens, Error *error) {
     return true;
 }
 
-static bool check_level(const VitConfig *c, Cube tokens, Error *error) {
-    if (window_fits(frame_window(c, tokens), tokens)) return true;
+static bool check_level(const VitConfig *c, Cube tokens, int64_t heads, Error *error) {
+    const Cube window = {frame_window(c, tokens), tokens.axes};
+    if (window_fits(window.side, tokens))
+        return heads * cube_cells(window) * cube_cells(window) <= MAX_WINDOW_SCORES ||
+               FAIL_USAGE(
+                   error,
+                   "%" PRId64 " heads in windows of %" PRId64
+                   " tokens need too large a table of biases; choose fewer --heads or a smaller --window",
+                   heads, cube_cells(window));
     SCOPED_ARENA(scratch);
     const char *fitting = "";
     for (int64_t side = 1; side <= tokens.side; side++)
@@ -68,11 +80,11 @@ static bool check_level(const VitConfig *c, Cube tokens, Error *error) {
     return FAIL_USAGE(
         error,
         "a window must be even and divide the grid, or be all of it, and hold at most %d tokens; "
-        "one grid is %" PRId64 " tokens across, so choose %s%s",
-        MAX_WINDOW_TOKENS, tokens.side, *fitting ? "--window " : "another --patch or size", fitting);
+        "one grid is %" PRId64 " tokens across, so choose another --patch or size%s%s",
+        MAX_WINDOW_TOKENS, tokens.side, *fitting ? ", or train with --window " : "", fitting);
 }
 
-static bool check_pyramid(const VitConfig *c, Cube tokens, Error *error) {
+static bool settle_pyramid(VitConfig *c, Cube tokens, Error *error) {
     const int64_t levels = frame_levels(c), halved = (int64_t)1 << (levels - 1);
     if (tokens.side % halved)
         return FAIL_USAGE(error,
@@ -84,8 +96,9 @@ static bool check_pyramid(const VitConfig *c, Cube tokens, Error *error) {
         return FAIL_USAGE(error,
                           "each stage down doubles the widths and the heads, and the deepest has too many; "
                           "choose fewer --stages or smaller sizes");
+    if (!c->window) c->window = default_window(tokens, levels);
     for (int64_t level = 0; level < levels; level++, tokens.side /= 2)
-        if (!check_level(c, tokens, error)) return false;
+        if (!check_level(c, tokens, c->stack.heads << level, error)) return false;
     return true;
 }
 
@@ -110,7 +123,7 @@ bool frame_vit_settle(VitConfig *c, Error *error) {
     if (c->frame.kind == FRAMES_FLOW && !frame_velocity(c))
         return FAIL_USAGE(error, "--frames flow needs a vector channel to follow; choose strain or gradient");
     const Cube tokens = {c->image.width / c->patch, image_axes(c->image)};
-    return settle_stages(c, tokens, error) && settle_widths(c, error) && check_pyramid(c, tokens, error);
+    return settle_stages(c, tokens, error) && settle_widths(c, error) && settle_pyramid(c, tokens, error);
 }
 
 int64_t frame_vit_fields(Field fields[MAX_FAMILY_FIELDS], VitConfig *c) {

@@ -3,7 +3,8 @@
 
 #include "vision/vit.h"
 
-enum { MAX_WINDOW_TOKENS = 256 }; // a bias's table grows with the square of this
+// A bias's table grows with a window's scores: its tokens squared, times the heads.
+enum { MAX_WINDOW_TOKENS = 256, MAX_WINDOW_SCORES = 1 << 22 };
 
 typedef struct {
     int64_t side;
