@@ -82,7 +82,7 @@ test:
 	@scripts/install-packages.sh build test
 	@$(MAKE) -s $(BUILD)/phasor $(BUILD)/emulated/phasor $(TESTS)
 	@export PHASOR=$(BUILD)/phasor CUDA_VISIBLE_DEVICES=; failed=0; \
-	    for program in $(filter-out %/test_cuda,$(TESTS)); do $$program || failed=1; done; exit $$failed
+	    for program in $(TESTS); do $$program || failed=1; done; exit $$failed
 
 C_FILES = $(shell find src tests -name '*.[ch]' -o -name '*.cc' -o -name '*.cu' -o -name '*.cuh')
 TIDY = $(addprefix tidy/,$(filter %.c %.cc %.cu,$(C_FILES)))
@@ -96,7 +96,7 @@ lint:
 
 tidy/src/base/mpi/module.c: INCLUDES += $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags mpi-c))
 tidy/%:
-	clang-tidy --quiet $* -- $(INCLUDES) $(if $(filter %.cu tests/emulator/%,$*),$(EMULATE), \
+	clang-tidy --quiet $* -- $(INCLUDES) $(if $(filter %.cu tests/emulator/%,$*),$(EMULATE) -Wno-deprecated, \
 	    -std=$(if $(filter %.cc,$*),c++17,c11) $(call target_flags,$(firstword $(TARGETS))))
 
 clean:

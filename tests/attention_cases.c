@@ -46,6 +46,8 @@ static Shape attention_shape(Trial *t) {
     static const Shape large[] = {{1, 1300, 2, 1, 64, 64},  {4, 500, 4, 2, 64, 0}, {64, 64, 4, 4, 32, 32},
                                   {1, 1024, 2, 2, 128, 0},  {32, 65, 3, 3, 64, 0}, {5, 256, 6, 6, 64, 64},
                                   {1, 700, 2, 1, 128, 128}, {2, 600, 3, 1, 96, 0}};
+    if (t->aligned && !t->large && t->operand == BF16 && t->number % 5 == 4)
+        return (Shape){1, 330, 1, 1, 64, 0}; // long enough for a GPU's widest blocks
     if (t->decoding && coin(t)) // caches long enough for a GPU's blocks to share
         return t->large ? (Shape){2, 3000, 8, 2, 64, 64 * coin(t)} : (Shape){2, 460, 2, 1, 32, 16 * coin(t)};
     return (t->large     ? large

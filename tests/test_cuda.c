@@ -16,6 +16,7 @@
 #define WIDE "--dim 128 --layers 3 --heads 2 --batch-size 8 "
 #define WORDS "--data text.txt --tokenizer bytes --val-fraction 0.01 --seq-len 24 "
 #define IMAGES "--model vit --data images --val-fraction 0.1 --patch 2 "
+#define EQUIVARIANT "--dim 16 --layers 2 --batch-size 2 "
 #define STEADY "--lr 0.002 --schedule constant --warmup 0 --eval-every 0 --threads 1 --json "
 
 enum { STEPS = 8 }; // enough for a step to be captured, replayed and patched
@@ -39,6 +40,7 @@ static int set_up(void **state) {
     for (int i = 0; i < 21; i++)
         scratch_png(&arena, "images", arena_format(&arena, "%c/%d.png", 'a' + i % 3, i), 8, 6,
                     60 * (i % 3) + i);
+    OK("simulate advection --size 16 --frames 3 --trajectories 4,1,0 --threads 1 --out fields");
     return (void)state, 0;
 }
 
@@ -90,7 +92,7 @@ static double weights_apart(const char *folder, const char *other) {
 static bool runs_agree(const char *folder, const char *expected, const char *options) {
     bool exact = strstr(options, "fp32");
     double metrics = metrics_apart(folder, expected), weights = weights_apart(folder, expected);
-    bool agree = metrics <= (exact ? 1e-3 : 0.05) && weights <= (exact ? 1e-3 : 0.05);
+    bool agree = metrics <= (exact ? 3e-4 : 0.05) && weights <= (exact ? 1e-3 : 0.025);
     if (!agree || real_gpu)
         print_message("%s metrics %.1e, weights %.1e: %s\n", agree ? "     " : "WRONG", metrics, weights,
                       options);
@@ -138,6 +140,11 @@ static void training_follows_the_cpu(void **state) {
         IMAGES TINY "--precision fp32 --pos comrope --pos-block 4 --block gelu --mixup 1 --drop-path 0.2",
         IMAGES TINY "--precision bf16 --pos tape+mixed --pooling mean --optimizer adamw",
         IMAGES TINY "--precision fp32 --pos string --layers 1",
+        EQUIVARIANT "--precision fp32 --model group-vit --data images --image-size 8",
+        EQUIVARIANT "--precision bf16 --model group-vit --data images --image-size 8",
+        EQUIVARIANT "--precision fp32 --model frame-vit --data images --image-size 8",
+        EQUIVARIANT "--precision bf16 --model frame-vit --data fields",
+        TINY "--precision fp32 --model vit --data fields --layers 1",
     };
     compare_training(options, COUNT(options));
     (void)state;

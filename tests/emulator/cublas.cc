@@ -56,8 +56,8 @@ std::vector<float> dense(const void *data, const Layout &m, bool transposed) {
     return values;
 }
 
-UNCHECKED __attribute__((optimize("O3"))) void multiply(float *__restrict out, const float *a, const float *b,
-                                                        int64_t rows, int64_t cols, int64_t depth) {
+UNCHECKED void multiply(float *__restrict out, const float *a, const float *b, int64_t rows, int64_t cols,
+                        int64_t depth) {
     for (int64_t c = 0; c < cols; c++)
         for (int64_t k = 0; k < depth; k++)
             for (int64_t r = 0; r < rows; r++) out[c * rows + r] += a[k * rows + r] * b[c * depth + k];

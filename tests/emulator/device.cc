@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 namespace {
 
@@ -28,9 +29,9 @@ Kernel &kernel_at(const void *address) {
 }
 
 // Linux puts heaps and stacks above 2^46, where a pair of sizes is unlikely to point.
-bool is_host_pointer(uint64_t word) {
-    return word >> 46 == 1 && !device_can_reach((void *)word, 0) &&
-           !msync((void *)(word & -65536), 1, MS_ASYNC);
+bool is_host_pointer(char *word) {
+    return (uintptr_t)word >> 46 == 1 && !device_can_reach(word, 0) &&
+           !msync(word - (uintptr_t)word % getpagesize(), 1, MS_ASYNC);
 }
 
 __attribute__((destructor)) void report() {
@@ -96,7 +97,7 @@ Task kernel_task(const cudaKernelNodeParams &p) {
                    "%u bytes of shared memory are not allowed %s", p.sharedMemBytes, kernel.name);
     const char *arguments = (const char *)p.kernelParams[0];
     for (size_t at = 0; at + 8 <= kernel.argument_bytes; at += 8) {
-        uint64_t word;
+        char *word;
         memcpy(&word, arguments + at, 8);
         EMULATOR_CHECK(memchr(&kernel.members[at], 0, 8) || !is_host_pointer(word),
                        "byte %zu of the arguments points to the host %s", at, kernel.name);
