@@ -8,7 +8,7 @@ enum { IMAGES = 3, CHANNELS = 2, GRID_ELEMENTS = 8 };
 
 // Of 4 fields in 2 heads, on 16 x 16 pixels in patches of 2, unless the config says otherwise.
 static Vit *try_model(Arena *arena, VitConfig c, Error *error) {
-    const int64_t size = group_of(c.group.kind ? c.group.kind : GROUP_P4).size;
+    const int64_t size = group_of(c.group.kind).size;
     c.kind = c.position.name ? VIT_PLAIN : VIT_GROUP;
     c.image = c.image.width ? c.image : (ImageShape){16, 16, 1, CHANNELS};
     c.patch = c.patch ? c.patch : 2;

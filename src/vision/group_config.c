@@ -10,8 +10,8 @@ enum { MAX_PATCH = 64 };
 
 Group group_of(GroupKind kind) {
     static const Group GROUPS[] = {
-        [GROUP_P1] = {1, 1},   [GROUP_P4] = {4, 4},    [GROUP_P4M] = {4, 8},  [GROUP_P8] = {8, 8},
-        [GROUP_P8M] = {8, 16}, [GROUP_P12] = {12, 12}, [GROUP_P16] = {16, 16}};
+        [GROUP_AUTO] = {4, 4}, [GROUP_P1] = {1, 1},   [GROUP_P4] = {4, 4},    [GROUP_P4M] = {4, 8},
+        [GROUP_P8] = {8, 8},   [GROUP_P8M] = {8, 16}, [GROUP_P12] = {12, 12}, [GROUP_P16] = {16, 16}};
     return GROUPS[kind];
 }
 
