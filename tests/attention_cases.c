@@ -48,7 +48,7 @@ static Shape attention_shape(Trial *t) {
                                   {1, 700, 2, 1, 128, 128}, {2, 600, 3, 1, 96, 0}};
     if (t->aligned && !t->large && t->operand == BF16 && t->number % 5 == 4)
         return (Shape){1, 330, 1, 1, 64, 0}; // long enough for a GPU's widest blocks
-    if (t->decoding && coin(t)) // caches long enough for a GPU's blocks to share
+    if (t->decoding && coin(t))              // caches long enough for a GPU's blocks to share
         return t->large ? (Shape){2, 3000, 8, 2, 64, 64 * coin(t)} : (Shape){2, 460, 2, 1, 32, 16 * coin(t)};
     return (t->large     ? large
             : t->aligned ? aligned
