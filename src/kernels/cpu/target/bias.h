@@ -6,6 +6,7 @@
 #pragma once
 
 #include "kernels/cpu/target/vector.h"
+#include "kernels/fire.h"
 
 // For the query heads of one key/value head. Tables have a vector's margin on each side.
 typedef struct {
@@ -25,19 +26,6 @@ typedef struct {
     int64_t begin, end;     // the keys that have a bias
     bool neighbours, alike; // their own keys follow each other; they all see the same keys
 } BiasLanes;
-
-typedef struct {
-    float *c, *threshold, *w1, *b1, *w2;
-} Fire;
-
-static Fire fire_of(float *data, int64_t head) {
-    return (Fire){data, data + 1, data + 2, data + 2 + FIRE_UNITS, data + 2 + (2 + head) * FIRE_UNITS};
-}
-
-INLINE float sign_of(float x) { return (float)((x > 0) - (x < 0)); }
-
-// The derivative of ln(1 + |a x|) by a, for x >= 0.
-INLINE float psi_slope(float a, float x) { return sign_of(a) * x / (1 + fabsf(a) * x); }
 
 static void fill_tables(const Bias *b) {
     const Matrix bias = b->attention->data.bias;
@@ -81,12 +69,9 @@ static BiasLanes bias_lanes(const Bias *b, int64_t head, int64_t row, int64_t co
         q.end = max64(q.end, a->bias_kind == BIAS_ARRAY ? q.first[i] + q.seen[i] : self + 1);
         q.neighbours &= self == q.self[0] + step;
         if (a->bias_kind != BIAS_FIRE) continue;
-        const Fire f = fire_of(a->data.bias.data, head);
-        float at = (float)a->coordinates[index_at(a->position, row + step)],
-              most = fmaxf(at, fabsf(*f.threshold));
-        q.inverse[i] = 1 / (log1pf(fabsf(*f.c) * most) + 1e-6f);
-        q.by_c[i] = psi_slope(*f.c, most);
-        q.by_threshold[i] = most > at ? psi_slope(*f.threshold, fabsf(*f.c)) : 0;
+        const FireDivisor divisor = fire_divisor(fire_of(a->data.bias.data, head),
+                                                 (float)a->coordinates[index_at(a->position, row + step)]);
+        q.inverse[i] = divisor.inverse, q.by_c[i] = divisor.by_c, q.by_threshold[i] = divisor.by_threshold;
     }
     return q;
 }
@@ -278,9 +263,8 @@ static vec bias_along_keys(const Attention *a, int64_t row, int64_t head, int64_
         return x;
     }
     const Fire f = fire_of(bias.data, head);
-    const float most = fmaxf((float)a->coordinates[index_at(a->position, row)], fabsf(*f.threshold));
     for (int i = 0; i < LANES; i++) x[i] = log1pf(fabsf(*f.c) * (float)max64(offset - i, 0));
-    x /= log1pf(fabsf(*f.c) * most) + 1e-6f;
+    x *= fire_divisor(f, (float)a->coordinates[index_at(a->position, row)]).inverse;
     for (int j = 0; j < FIRE_UNITS; j++) sum += f.w2[j] * vec_max(f.w1[j] * x + f.b1[j], splat(0));
     return sum;
 }
