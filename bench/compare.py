@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Time the training steps of Phasor and of PyTorch at its best, in turn; print a Markdown table.
 
-Run it with a Python that has torch. Each measurement has a process of its own.
+Run it with a Python that has torch. PyTorch's processes compile once and then wait for their turns.
 """
 
 import argparse
@@ -16,18 +16,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import compare_gpu
+from suites import ENCODINGS, SUITES, USUAL, Case
 
 HERE = Path(__file__).resolve().parent
-TEXT = ["rope", "tape"]
-ENCODINGS = {"arithmetic": TEXT, "small": TEXT, "long": TEXT, "paper": TEXT, "vit": ["mixed"]}
-USUAL = list(ENCODINGS)
-ENCODINGS["group-vit"] = ["none"]
 MODES = ["eager", "compiled"]
-
-
-class Result(NamedTuple):
-    tokens_per_s: float
-    peak_mib: float
 
 
 class Run(NamedTuple):
@@ -35,48 +27,62 @@ class Run(NamedTuple):
     peak_mib: float
 
 
+class Process(subprocess.Popen[bytes]):
+    def __init__(self, command: list[str], environment: dict[str, str]) -> None:
+        self.line = shlex.join(command)
+        pipe = subprocess.PIPE
+        super().__init__(command, stdin=pipe, stdout=pipe, env=dict(os.environ) | environment)
+
+    def answer(self, question: bytes = b"") -> bytes:
+        assert self.stdin and self.stdout
+        self.stdin.write(question)
+        self.stdin.flush()
+        return self.stdout.readline() or sys.exit(f"{self.line} failed")
+
+    def finish(self) -> Run:
+        assert self.stdin and self.stdout
+        self.stdin.close()
+        output = self.stdout.read()
+        _, status, usage = os.wait4(self.pid, 0)  # only wait4 gives one child's peak memory
+        self.returncode = os.waitstatus_to_exitcode(status)
+        if self.returncode:
+            sys.exit(f"{self.line} failed with status {self.returncode}")
+        return Run(output, usage.ru_maxrss / 1024)
+
+
 def run(command: list[str], preload: str | None = None) -> Run:
-    environment = os.environ | ({"LD_PRELOAD": preload} if preload else {})
-    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as process:
-        assert process.stdout
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)  # only wait4 gives one child's peak memory
-        process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        sys.exit(f"{shlex.join(command)} failed with status {process.returncode}")
-    return Run(output, usage.ru_maxrss / 1024)
+    return Process(command, {"LD_PRELOAD": preload} if preload else {}).finish()
 
 
-def measure(command: list[str], preload: str | None) -> Result:
-    output, peak_mib = run(command, preload)
-    try:
-        return Result(float(json.loads(output.splitlines()[-1])["tokens_per_s"]), peak_mib)
-    except (LookupError, TypeError, ValueError):
-        sys.exit(f"{shlex.join(command)} did not end with a JSON line that has tokens_per_s")
-
-
-def medians(
-    args: argparse.Namespace, workload: str, encoding: str, tcmalloc: str | None
-) -> dict[str, Result]:
-    """For Phasor and each mode of PyTorch. They alternate, so that drift affects all alike."""
-    case = compare_gpu.case_options(workload, encoding)
-    case += ["--precision", args.precision, "--device", args.device]
-    peer = [sys.executable, str(HERE / "train_speed.py"), *case]
-    commands = {mode: [*peer, "--mode", mode] for mode in args.modes}
-    commands["phasor"] = [str(args.phasor.resolve()), "bench", *case, "--json"]
-    runs: dict[str, list[Result]] = {name: [] for name in commands}
+def time_case(case: Case, args: argparse.Namespace, tcmalloc: str) -> float:
+    """Prints a row and returns its ratio. The sides alternate, so that drift affects all alike."""
+    options = ["--precision", args.precision, "--steps", str(args.steps), *case.options]
+    peers = {}
+    for mode in args.modes:
+        command = [sys.executable, str(HERE / "train_speed.py"), *options, "--mode", mode, "--wait"]
+        peers[mode] = Process(command, case.environment | {"LD_PRELOAD": tcmalloc})
+        peers[mode].answer()
+    speeds: dict[str, list[float]] = {mode: [] for mode in peers}
+    ours = []
     for _ in range(args.rounds):
-        for name, command in commands.items():
-            result = measure(command, None if name == "phasor" else tcmalloc)
-            print(
-                f"{workload} {encoding} {name}: {result.tokens_per_s:,.0f} tokens/s",
-                file=sys.stderr,
-            )
-            runs[name].append(result)
-    return {
-        name: Result(*map(statistics.median, zip(*results, strict=True)))
-        for name, results in runs.items()
-    }
+        for mode, peer in peers.items():
+            speeds[mode].append(json.loads(peer.answer(b"\n"))["tokens_per_s"])
+        command = [str(args.phasor.resolve()), "bench", *options, "--device", "cpu", "--json"]
+        output, our_peak = Process(command, case.environment).finish()
+        ours.append(json.loads(output.splitlines()[-1]))
+    their_peak = min(peer.finish().peak_mib for peer in peers.values())
+    theirs, mode = max((statistics.median(runs), mode) for mode, runs in speeds.items())
+    speed, rate = (
+        statistics.median(result[key] for result in ours) for key in ("tokens_per_s", "flops_per_s")
+    )
+    ceiling = max(result["ceiling_flops_per_s"] for result in ours)
+    print(
+        f"| {case.label} | {case.encoding} | {theirs:,.0f} ({mode}) | {speed:,.0f} "
+        f"| {speed / theirs:.2f} | {rate / ceiling:.0%} of {ceiling / 1e9:,.0f} "
+        f"| {their_peak:,.0f} | {our_peak:,.0f} |",
+        flush=True,
+    )
+    return float(speed / theirs)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -85,6 +91,9 @@ def parse_arguments() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("--workloads", nargs="+", choices=ENCODINGS, default=USUAL, help="what to time")
+    add("--suites", nargs="+", choices=SUITES, default=["standard"], help="CPU: see suites.py")
+    add("--seed", type=int, default=0, help="CPU: of the untuned shapes")
+    add("--steps", type=int, default=5, help="CPU: timed in each run")
     add("--modes", nargs="*", choices=compare_gpu.MODES, help="of PyTorch; by default all")
     add("--rounds", type=int, default=3, help="CPU: runs of each side; the median counts")
     add("--compile-seconds", type=float, default=200, help="GPU: after which a mode has failed")
@@ -105,37 +114,21 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     args = parse_arguments()
-    cases = [(workload, pos) for workload in args.workloads for pos in ENCODINGS[workload]]
     if args.device == "cuda":
+        cases = [(workload, pos) for workload in args.workloads for pos in ENCODINGS[workload]]
         return compare_gpu.compare(cases, args)
-    tcmalloc = ctypes.util.find_library("tcmalloc_minimal") or ctypes.util.find_library("tcmalloc")
+    tcmalloc = ctypes.util.find_library("tcmalloc_minimal")
     if not tcmalloc:
-        print("PyTorch is faster with tcmalloc: install libtcmalloc-minimal4", file=sys.stderr)
-    table = [
-        "| workload | encoding | PyTorch mode | PyTorch tokens/s | Phasor tokens/s | ratio "
-        "| PyTorch MiB | Phasor MiB |",
-        "|---|---|---|--:|--:|--:|--:|--:|",
-    ]
-    ratios = []
-    try:
-        for workload, encoding in cases:
-            results = medians(args, workload, encoding, tcmalloc)
-            ours = results.pop("phasor")
-            mode, peer = max(results.items(), key=lambda item: item[1].tokens_per_s)
-            ratios.append(ours.tokens_per_s / peer.tokens_per_s)
-            table.append(
-                f"| {workload} | {encoding} | {mode} | {peer.tokens_per_s:,.0f} "
-                f"| {ours.tokens_per_s:,.0f} | {ratios[-1]:.2f} "
-                f"| {peer.peak_mib:,.0f} | {ours.peak_mib:,.0f} |"
-            )
-    finally:  # a late failure keeps the rows so far
-        if ratios:
-            print("\n".join(table))
-    print(
-        f"\nGeometric mean of the ratios: {statistics.geometric_mean(ratios):.2f}. "
-        f"Medians of {args.rounds} on {args.device} in {args.precision}; "
-        f"PyTorch {'with' if tcmalloc else 'without'} tcmalloc; MiB is peak resident memory."
-    )
+        sys.exit("PyTorch is at its best with tcmalloc: install libtcmalloc-minimal4")
+    for suite in args.suites:
+        print(
+            f"\n| {suite} | encoding | PyTorch tokens/s | Phasor tokens/s | ratio "
+            "| share of the ceiling, GFLOP/s | PyTorch MiB | Phasor MiB |\n"
+            "|---|---|--:|--:|--:|--:|--:|--:|"
+        )
+        chosen = SUITES[suite](args.workloads, args.seed)
+        ratios = [time_case(case, args, tcmalloc) for case in chosen]
+        print(f"\nGeometric mean of the ratios: {statistics.geometric_mean(ratios):.2f}.")
 
 
 if __name__ == "__main__":

@@ -12,16 +12,11 @@ import threading
 from pathlib import Path
 from typing import NamedTuple
 
+from suites import case_options
+
 PEER = Path(__file__).resolve().parent / "train_speed.py"
 MODES = ["eager", "compiled", "reduce-overhead"]
 LARGE, LARGE_BATCH = "paper", 32
-
-
-def case_options(workload: str, encoding: str) -> list[str]:
-    """For `phasor bench` and train_speed.py alike."""
-    return (
-        ["vit", "--model", workload] if workload == "group-vit" else [workload, "--pos", encoding]
-    )
 
 
 class Job(NamedTuple):

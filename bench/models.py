@@ -23,6 +23,7 @@ class Shape:
     patch_values: int = 0  # values in one image patch; 0 for text
     eps: float = 1e-5
     base: float = 10000.0
+    kv_heads: int = 0  # 0 for all; TAPE needs all
 
 
 def rotate(x: Tensor, state: Tensor) -> Tensor:
@@ -35,17 +36,19 @@ class Attention(nn.Module):
     def __init__(self, s: Shape) -> None:
         super().__init__()
         self.s = s
+        shared = s.dim // s.heads * (s.kv_heads or s.heads)
         self.q_proj, self.k_proj, self.v_proj, self.o_proj = (
-            nn.Linear(s.dim, s.dim, bias=False) for _ in range(4)
+            nn.Linear(s.dim, width, bias=False) for width in (s.dim, shared, shared, s.dim)
         )
 
     def forward(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor | None]:
         q, k, v = (
-            p(x).unflatten(-1, (self.s.heads, -1)).transpose(1, 2)
+            p(x).unflatten(-1, (-1, self.s.dim // self.s.heads)).transpose(1, 2)
             for p in (self.q_proj, self.k_proj, self.v_proj)
         )
         q, k, causal = rotate(q, state), rotate(k, state), not self.s.patch_values
-        out = F.scaled_dot_product_attention(q, k, v, is_causal=causal)
+        grouped = q.shape[1] != k.shape[1]
+        out = F.scaled_dot_product_attention(q, k, v, is_causal=causal, enable_gqa=grouped)
         # Two calls: PyTorch's fused CPU kernel needs values as wide as the keys.
         mixed = None
         if self.s.encoding == "tape":

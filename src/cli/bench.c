@@ -1,5 +1,6 @@
 // phasor bench: the real training step, on noise.
 #include "base/fields.h"
+#include "cli/ceiling.h"
 #include "cli/job.h"
 #include "cli/profile.h"
 #include "cli/terminal.h"
@@ -46,15 +47,19 @@ bool command_bench(Command *command, Error *error) {
     if (!step) return false;
     if (s->profile) print_profile(trainer, trainer->step - trainer->first_timed);
     double speed = (double)trainer->tokens / step;
+    double rate = step_operations(trainer) / step, ceiling = measure_ceiling(command->backend);
     const char *pos = equivariant        ? choice_name(command->arena, VIT_KIND_NAMES, s->family - FAMILY_VIT)
                       : s->position.name ? s->position.name
                                          : "rope",
                *kernels = command->backend->kernels->name;
-    printf("%s with %s: %.0f tokens/s, %.2f ms a step (%s)\n", s->workload, pos, speed, 1e3 * step,
+    printf("%s with %s: %.0f tokens/s, %.2f ms a step, %.0f GFLOP/s, %.0f%% of the ceiling (%s)\n",
+           s->workload, pos, speed, 1e3 * step, rate / 1e9, 100 * rate / ceiling,
            workers_text(command->arena, command->backend));
     if (s->json)
-        print_json(json_pack("{ss ss sf sf sI si si ss}", "workload", s->workload, "pos", pos, "tokens_per_s",
-                             speed, "step_s", step, "parameters", (json_int_t)setup.model->weights.count,
-                             "ranks", ranks.count, "threads", command->backend->threads, "kernels", kernels));
+        print_json(json_pack("{ss ss sf sf sf sf sI si si ss}", "workload", s->workload, "pos", pos,
+                             "tokens_per_s", speed, "step_s", step, "flops_per_s", rate,
+                             "ceiling_flops_per_s", ceiling, "parameters",
+                             (json_int_t)setup.model->weights.count, "ranks", ranks.count, "threads",
+                             command->backend->threads, "kernels", kernels));
     return true;
 }
