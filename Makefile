@@ -30,7 +30,7 @@ TARGETS := avx512_bf16 avx512_fp32 avx2_bf16 avx2_fp32 $(TARGETS)
 endif
 FLAGS_avx2 := -mavx2 -mfma
 FLAGS_avx512 := $(FLAGS_avx2) -mavx512f -mavx512bw -mavx512vl -mavx512dq -mbmi2
-FLAGS_avx512_bf16 := -mavx512bf16
+FLAGS_avx512_bf16 := -mavx512bf16 -mavx512vnni
 target_flags = -DTARGET=$(1) -DOPERAND=$(if $(findstring bf16,$(1)),BF16,F32) -ffp-contract=fast -fno-math-errno \
     $(FLAGS_$(firstword $(subst _, ,$(1)))) $(FLAGS_$(1))
 
@@ -62,7 +62,7 @@ $(BUILD)/test_%: $(PROGRAM) $(BUILD)/tests/test_%.c.o $(TEST_SUPPORT)
 
 $(TARGETS:%=$(BUILD)/targets/%.o): $(BUILD)/targets/%.o: src/kernels/cpu/target.c
 	@mkdir -p $(@D)
-	$(CC) -std=c11 $(COMPILE) $(CFLAGS) $(call target_flags,$*) -c $< -o $@
+	$(CC) -std=c11 $(COMPILE) $(CFLAGS:-g=-g1) $(call target_flags,$*) -c $< -o $@
 
 $(BUILD)/%.c.o: %.c
 	@mkdir -p $(@D)

@@ -89,7 +89,7 @@ static void *packed_copy(Trial *t, Matrix weight, bool transposed) {
 }
 
 Packed new_packed(Trial *t, Matrix weight) {
-    return (Packed){packed_copy(t, weight, true), packed_copy(t, weight, false)};
+    return (Packed){packed_copy(t, weight, true), packed_copy(t, weight, false), false};
 }
 
 // Each block is an allocation of its own, so that sanitizers know its bounds. Any word of the arguments that

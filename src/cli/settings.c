@@ -246,7 +246,7 @@ const Option OPTIONS[] = {
 
     HEADING("Machine"),
     OPTION("device", CHOICE, backend.device, RUNS & ~(EXPORT | INSPECT), "auto|cpu|cuda", "where to compute", "auto"),
-    SAVED("precision", CHOICE, backend.precision, RUNS & ~EXPORT, "auto|fp32|bf16", "of matrix products", "auto"),
+    SAVED("precision", CHOICE, backend.precision, RUNS & ~EXPORT, "auto|fp32|bf16|int8", "of matrix products", "auto"),
     OPTION("precision", CHOICE, stored_type, EXPORT, "fp32|fp16|bf16", "of the stored weights", "fp32"),
     OPTION("recompute", FLAG, recipe.recompute, BUILDS, NULL,
            "keep only each block's input (default: when memory is short)"),

@@ -41,6 +41,8 @@ struct Backend {
     int64_t memory;     // bytes
     Type cache;         // of keys and values kept for decoding: bf16, unless fp32 was asked for
 
+    bool int8; // for the products of large layers
+
     void *(*allocate)(Backend *, Arena *, MemoryKind, int64_t bytes); // zeroed
     void (*run)(Backend *, int lanes, Work *, void *context);
 
@@ -61,7 +63,7 @@ struct Backend {
 };
 
 typedef enum { DEVICE_AUTO, DEVICE_CPU, DEVICE_CUDA } Device;
-typedef enum { PRECISION_AUTO, PRECISION_FP32, PRECISION_BF16 } Precision;
+typedef enum { PRECISION_AUTO, PRECISION_FP32, PRECISION_BF16, PRECISION_INT8 } Precision;
 
 typedef struct {
     Device device;

@@ -52,6 +52,7 @@ PORTABLE int64_t index_at(Index index, int64_t row) { return index.at ? index.at
 typedef struct {
     void *transposed; // for x W^T
     void *plain;      // for dy W
+    bool int8; // the copies are block-scaled int8, and so are the operands of a product that is given this
 } Packed;
 
 // out [M, N] = base + scale (a [M, K] b [K, N] + bias), with operands rounded to the back end's type.
@@ -219,7 +220,8 @@ typedef struct Team Team;
 // Outputs come first. A backward kernel takes the gradients, then the forward call's arguments.
 typedef struct {
     const char *name;
-    Type operand; // of products, and of the activations that feed them
+    Type operand;  // of products, and of the activations that feed them
+    bool has_int8; // see Packed
 
     int64_t (*packed_bytes)(Matrix weight, bool transposed); // of one copy; 0 if it is not used
     void (*pack)(Team *, Packed out, Matrix weight);

@@ -45,7 +45,7 @@ void nn_loss(Graph *graph, Linear head, double smoothing) {
     // them.
     Tensor *logits = graph_tensor(graph, PER_LANE, rows, cols, training && gpu ? graph->operand : F32);
     Tensor *dlogits = training && !gpu ? graph_tensor(graph, PER_LANE, rows, cols, graph->operand) : NULL;
-    linear_prepare(head);
+    linear_prepare(graph, head);
     graph_add(graph, (Node){&op, {NULL, head.in, head.weight, head.bias}, .out = {logits, dlogits}},
               &(float){training ? (float)smoothing : 0}, sizeof(float));
 }

@@ -65,7 +65,7 @@ static int64_t copy_floats(const Kernels *kernels, Matrix weight, bool transpose
 
 static Packed copies_in(const Call *c, Matrix copies, Matrix weight) {
     int64_t first = copy_floats(c->kernels, weight, true);
-    return (Packed){copies.data, copies.cols > first ? matrix_at(copies, 0, first) : NULL};
+    return (Packed){copies.data, copies.cols > first ? matrix_at(copies, 0, first) : NULL, false};
 }
 
 static void pack_forward(const Call *c) {
@@ -88,10 +88,16 @@ static Packed packed(const Call *c) {
     return c->node->in[2]->weight ? c->node->in[2]->weight->packed : (Packed){0};
 }
 
-void linear_prepare(Linear l) {
-    if (!l.weight->weight) return;
-    l.weight->weight->wants_transposed = true;
-    l.weight->weight->wants_plain |= l.in->needs_gradient;
+void linear_prepare(const Graph *graph, Linear l) {
+    Weight *w = l.weight->weight;
+    if (!w) return;
+    w->wants_transposed = true;
+    w->wants_plain |= l.in->needs_gradient;
+    // A thin matrix would not repay the rounding. A head's gradient is a spike over a tail that would round
+    // to 0.
+    if (!w->packed.transposed)
+        w->packed.int8 = graph->weights->backend->int8 && min64(w->value.rows, w->value.cols) >= 64 &&
+                         (w->spec.role == ROLE_HIDDEN || !w->wants_plain);
 }
 
 void linear_forward(const Call *c, Matrix out, Matrix in, Matrix base) {
@@ -106,7 +112,9 @@ void linear_backward(const Call *c, Team *weights, Matrix din, Matrix dout, Matr
     dbias.accumulate |= again;
     if (din.data) c->kernels->matmul(c->team, &(Matmul){din, dout, c->in[2], .b_packed = packed(c)});
     if (dbias.data) c->kernels->sum_rows(weights, dbias, dout);
-    if (dweight.data) c->kernels->matmul(weights, &(Matmul){dweight, dout, in, .a_transposed = true});
+    if (dweight.data)
+        c->kernels->matmul(
+            weights, &(Matmul){dweight, dout, in, .a_transposed = true, .b_packed.int8 = packed(c).int8});
 }
 
 static void layer_forward(const Call *c) { linear_forward(c, c->out[0], c->in[1], c->in[0]); }
@@ -128,7 +136,7 @@ Tensor *nn_linear(Graph *graph, Linear l) {
     if (l.up)
         l.base = nn_linear(graph, (Linear){nn_linear(graph, (Linear){l.in, .weight = l.down}), l.up,
                                            .base = l.base, .exact = l.exact});
-    linear_prepare(l);
+    linear_prepare(graph, l);
     Type type = l.exact ? F32 : graph->operand;
     Tensor *out = tensor_like(graph, l.in, l.weight->rows, l.base ? l.base->type : type);
     // A GPU's library needs the gradient as an operand, and the residual stream's goes on changing.

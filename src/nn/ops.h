@@ -114,4 +114,4 @@ static inline void clear_unless_adding(const Call *call, Matrix *m) {
 void linear_forward(const Call *call, Matrix out, Matrix in, Matrix base);
 // `weights` is the team for their gradients.
 void linear_backward(const Call *call, Team *weights, Matrix din, Matrix dout, Matrix in, bool again);
-void linear_prepare(Linear linear);
+void linear_prepare(const Graph *graph, Linear linear);

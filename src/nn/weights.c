@@ -112,6 +112,7 @@ void weights_pack(Weights *weights, bool all) {
     for (int64_t i = 0; i < weights->list.count; i++) {
         int64_t plain = missing_bytes(weights, list[i], false),
                 transposed = missing_bytes(weights, list[i], true);
+        stale[i].int8 = list[i]->packed.int8;
         if (plain) list[i]->packed.plain = stale[i].plain = block;
         if (transposed) list[i]->packed.transposed = stale[i].transposed = block + plain;
         if (all) stale[i] = list[i]->packed;

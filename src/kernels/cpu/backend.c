@@ -39,8 +39,9 @@ static const Kernels *choose_kernels(const char *name, Precision precision) {
 #endif
     const Isa best_first[] = {
 #if defined(__x86_64__)
-        {"avx512-bf16", avx512 && __builtin_cpu_supports("avx512bf16"), PRECISION_BF16, &kernels_avx512_fp32,
-         &kernels_avx512_bf16},
+        {"avx512-bf16",
+         avx512 && __builtin_cpu_supports("avx512bf16") && __builtin_cpu_supports("avx512vnni"),
+         PRECISION_BF16, &kernels_avx512_fp32, &kernels_avx512_bf16},
         {"avx512", avx512, PRECISION_FP32, &kernels_avx512_fp32, &kernels_avx2_bf16},
         {"avx2", avx2, PRECISION_FP32, &kernels_avx2_fp32, &kernels_avx2_bf16},
 #endif
@@ -48,7 +49,7 @@ static const Kernels *choose_kernels(const char *name, Precision precision) {
     };
     for (const Isa *isa = best_first; isa < best_first + COUNT(best_first); isa++)
         if (isa->present && (!name || strcmp(name, isa->name) == 0))
-            return (precision ? precision : isa->preferred) == PRECISION_BF16 ? isa->bf16 : isa->fp32;
+            return (precision ? precision : isa->preferred) == PRECISION_FP32 ? isa->fp32 : isa->bf16;
     return NULL;
 }
 
@@ -104,6 +105,10 @@ Backend *cpu_open(Arena *arena, const BackendConfig *config, Error *error) {
                   isa);
         return NULL;
     }
+    if (config->precision == PRECISION_INT8 && !kernels->has_int8) {
+        error_set(error, true, "--precision int8 needs a processor with AVX-512 BF16 and VNNI; leave it out");
+        return NULL;
+    }
     omp_set_dynamic(0); // teams count on every thread they ask for
     int threads = (int)min64(config->threads ? config->threads : usable_cores(), omp_get_thread_limit());
     Cpu *cpu = NEW(arena, Cpu, 1);
@@ -113,6 +118,7 @@ Backend *cpu_open(Arena *arena, const BackendConfig *config, Error *error) {
                   .lanes = threads,
                   .memory = usable_memory(),
                   .cache = config->precision == PRECISION_FP32 ? F32 : BF16,
+                  .int8 = config->precision == PRECISION_INT8,
                   .allocate = allocate,
                   .run = run,
                   .connect = connect_ranks},

@@ -19,6 +19,7 @@
 const Kernels TABLE(TARGET) = {
     .name = NAME(TARGET),
     .operand = OPERAND,
+    .has_int8 = HAS_INT8,
     .packed_bytes = packed_bytes,
     .pack = pack,
     .matmul = matmul,

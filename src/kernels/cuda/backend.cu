@@ -156,6 +156,10 @@ static bool find_gpu(cudaDeviceProp *gpu, int64_t number, Error *error) {
 }
 
 Backend *cuda_open(Arena *arena, const BackendConfig *config, bool *absent, Error *error) {
+    if ((*absent = config->precision == PRECISION_INT8)) {
+        error_set(error, true, "--precision int8 is for the CPU; leave it out, or use --device cpu");
+        return NULL;
+    }
     cudaDeviceProp gpu;
     if ((*absent = !find_gpu(&gpu, config->gpu, error)) || !load_blas(error)) return NULL;
     size_t free, total;

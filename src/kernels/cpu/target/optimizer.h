@@ -50,9 +50,10 @@ static void momentum(Team *team, Matrix out, float *mean, const float *gradient,
 static void update_one(Team *team, const Update u) {
     const Row weight = floats(u.weight.data), gradient = floats(u.gradient), mean = floats(u.mean),
               square = floats(u.square);
-    TEAM_ROWS (band, team, ceil_div(u.weight.rows, LANES)) {
-        int64_t first = band * LANES * u.weight.cols;
-        FOR_LANES (c, count, min64(LANES, u.weight.rows - band * LANES) * u.weight.cols) {
+    const int64_t rows = packed_rows(u.packed);
+    TEAM_ROWS (band, team, ceil_div(u.weight.rows, rows)) {
+        int64_t first = band * rows * u.weight.cols;
+        FOR_LANES (c, count, min64(rows, u.weight.rows - band * rows) * u.weight.cols) {
             int64_t at = first + c;
             vec direction;
             if (u.direction.data) {
@@ -65,7 +66,7 @@ static void update_one(Team *team, const Update u) {
             }
             store(weight, at, count, u.keep * load(weight, at, count) - u.rate * direction);
         }
-        pack_band(u.packed, u.weight, band * LANES);
+        pack_band(u.packed, u.weight, band * rows);
     }
 }
 

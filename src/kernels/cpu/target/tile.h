@@ -2,7 +2,7 @@
 // while words of `a` are broadcast against vectors of `b`.
 #pragma once
 
-#include "kernels/cpu/target/vector.h"
+#include "kernels/cpu/target/quantise.h"
 
 enum { TILE_ROWS = 6, TILE_COLS = TILE_VECTORS * LANES };
 enum { STREAM_AHEAD = 4096 }; // bytes
@@ -20,7 +20,19 @@ typedef struct {
 
 #define EACH_SUM UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < vectors; v++)
 
-INLINE void tile(Product *p, int64_t row, int64_t col, const int rows, const int vectors, const bool stream) {
+// With STREAMED, b comes from memory, and the next panel follows it. With INT8, it is laid out as in
+// quantise.h.
+enum { STREAMED = 1, INT8 = 2 };
+
+INLINE void prefetch_step(const word *b, const char *ahead, const int mode) {
+    if (mode & STREAMED)
+        UNROLL for (int at = 0; at < 4 * TILE_COLS; at += CACHE_LINE)
+            __builtin_prefetch((const char *)b + STREAM_AHEAD + at, 0, 2);
+    else
+        __builtin_prefetch(ahead, 0, 2);
+}
+
+INLINE void tile(Product *p, int64_t row, int64_t col, const int rows, const int vectors, const int mode) {
     const int64_t a_row = p->a_row, a_step = p->a_step, b_step = p->b_step, ahead_step = p->ahead_step;
     const word *a = p->a + row * a_row, *b = p->b + col;
     const char *ahead = p->ahead;
@@ -42,15 +54,32 @@ INLINE void tile(Product *p, int64_t row, int64_t col, const int rows, const int
         ahead = (const char *)b;
     }
     int64_t steps = p->steps;
-    do {
-        if (stream)
-            UNROLL for (int at = 0; at < 4 * TILE_COLS; at += CACHE_LINE)
-                __builtin_prefetch((const char *)b + STREAM_AHEAD + at, 0, 2);
-        else
-            __builtin_prefetch(ahead, 0, 2);
-        EACH_SUM sums[r][v] = dot(sums[r][v], a[r * a_row] + (uvec){0}, uvec_at(b + v * LANES));
-        a += a_step, b += b_step, ahead += ahead_step;
-    } while (--steps);
+    if (mode & INT8) {
+        volatile vec totals[TILE_ROWS][TILE_VECTORS]; // in memory: the whole numbers need the registers
+        EACH_SUM totals[r][v] = sums[r][v];
+        for (; steps > 0; steps -= COARSE_STEPS) {
+            const word *a_scale = a + SCALE_WORD * a_step, *b_scale = b + SCALE_WORD * b_step;
+            ivec whole[TILE_ROWS][TILE_VECTORS];
+            EACH_SUM whole[r][v] = (ivec)uvec_at(b_scale + b_step + v * LANES);
+            int64_t left = min64(steps, COARSE_STEPS);
+            do {
+                prefetch_step(b, ahead, mode);
+                EACH_SUM whole[r][v] =
+                    dot_bytes(whole[r][v], a[r * a_row] + (uvec){0}, uvec_at(b + v * LANES));
+                a += a_step, b += b_step, ahead += ahead_step;
+            } while (--left);
+            EACH_SUM totals[r][v] += __builtin_convertvector(whole[r][v], vec) * vec_at(b_scale + v * LANES) *
+                                     (vec)(a_scale[r * a_row] + (uvec){0});
+            a = a_scale + 2 * a_step, b = b_scale + 2 * b_step;
+        }
+        EACH_SUM sums[r][v] = totals[r][v];
+    } else {
+        do {
+            prefetch_step(b, ahead, mode);
+            EACH_SUM sums[r][v] = dot(sums[r][v], a[r * a_row] + (uvec){0}, uvec_at(b + v * LANES));
+            a += a_step, b += b_step, ahead += ahead_step;
+        } while (--steps);
+    }
     const float scale = p->scale;
     if (scale != 1) EACH_SUM sums[r][v] *= scale;
     if (base && p->base.type == F32)
@@ -65,33 +94,38 @@ INLINE void tile(Product *p, int64_t row, int64_t col, const int rows, const int
 }
 
 // One column of tiles. Eight rows go as four and four, since a tile of two cannot fill the pipeline.
-INLINE void tiles_down(Product *p, int64_t col, const int vectors, const bool stream) {
+INLINE void tiles_down(Product *p, int64_t col, const int vectors, const int mode) {
     int64_t row = 0, rows = p->out.rows;
     for (; rows - row >= TILE_ROWS && rows - row != 8; row += TILE_ROWS)
-        tile(p, row, col, TILE_ROWS, vectors, stream);
-    for (; rows - row >= 4; row += 4) tile(p, row, col, 4, vectors, stream);
-    for (; rows - row >= 2; row += 2) tile(p, row, col, 2, vectors, stream);
-    if (row < rows) tile(p, row, col, 1, vectors, stream);
+        tile(p, row, col, TILE_ROWS, vectors, mode);
+    for (; rows - row >= 4; row += 4) tile(p, row, col, 4, vectors, mode);
+    for (; rows - row >= 2; row += 2) tile(p, row, col, 2, vectors, mode);
+    if (row < rows) tile(p, row, col, 1, vectors, mode);
 }
 
-static __attribute__((noinline)) void product(Product *p) {
+INLINE void tiles(Product *p, const int mode) {
     for (int64_t col = 0; col < p->out.cols; col += TILE_COLS) {
         int64_t vectors = ceil_div(p->out.cols - col, LANES);
         if (vectors >= TILE_VECTORS)
-            tiles_down(p, col, TILE_VECTORS, false);
+            tiles_down(p, col, TILE_VECTORS, mode);
         else if (vectors == 1)
-            tiles_down(p, col, 1, false);
+            tiles_down(p, col, 1, mode);
         else if (vectors == 2)
-            tiles_down(p, col, 2, false);
+            tiles_down(p, col, 2, mode);
         else
-            tiles_down(p, col, TILE_VECTORS - 1, false);
+            tiles_down(p, col, TILE_VECTORS - 1, mode);
     }
 }
 
-// For one panel of a `b` that comes from memory, and that the next panel follows.
-static void stream_product(Product *p) {
-    if (p->out.cols == TILE_COLS)
-        tiles_down(p, 0, TILE_VECTORS, true);
+static __attribute__((noinline)) void product(Product *p) { tiles(p, 0); }
+static __attribute__((noinline)) void int8_product(Product *p) { tiles(p, INT8); }
+
+// For one panel.
+static void stream_product(Product *p, bool int8) {
+    if (p->out.cols < TILE_COLS)
+        (HAS_INT8 && int8 ? int8_product : product)(p);
+    else if (HAS_INT8 && int8)
+        tiles_down(p, 0, TILE_VECTORS, STREAMED | INT8);
     else
-        product(p);
+        tiles_down(p, 0, TILE_VECTORS, STREAMED);
 }
