@@ -28,7 +28,7 @@ Survey survey_new(Arena *arena, const VitConfig *c, ImageShape image) {
                 {c->patch, axes},
                 cube_cells(whole),
                 .velocity = c->frame.kind == FRAMES_GRADIENT ? NULL : frame_velocity(c)};
-    s.has_gradient = !s.velocity || count_true_scalars(c) > 0;
+    s.gradients = predicts_fields(c) ? c->channels.predicted : 1;
     SCOPED_ARENA(scratch);
     int32_t *pixel_at = NEW(&scratch, int32_t, s.pixels),
             *next = s.neighbours = NEW(arena, int32_t, s.pixels * axes * 2);
@@ -59,14 +59,23 @@ SPECIALISED double slope(const double *plane, const Survey *s, int64_t pixel, in
     return (plane[around[1]] - plane[around[0]]) / 2;
 }
 
+static void write_gradient(float *gradients, const double *plane, const Survey *s, int64_t number) {
+    const int64_t area = cube_cells(s->patch);
+    const int axes = s->tokens.axes;
+    for (int64_t first = 0; first < s->pixels; first += area) {
+        float *out = gradients + (first * s->gradients + number * area) * axes;
+        for (int a = 0; a < axes; a++)
+            for (int64_t k = 0; k < area; k++) *out++ = (float)slope(plane, s, first + k, a, axes);
+    }
+}
+
 // Sums of squares over the sample.
 typedef struct {
     double velocity, vorticity, strain;
 } Sizes;
 
 // These two leave sums in the flows.
-SPECIALISED Sizes sum_gradient(Flow *flows, float *gradient, const double *plane, const Survey *s,
-                               const int axes) {
+SPECIALISED Sizes sum_gradient(Flow *flows, const double *plane, const Survey *s, const int axes) {
     const int64_t area = cube_cells(s->patch);
     Sizes sizes = {0};
     for (int64_t first = 0; first < s->pixels; first += area) {
@@ -75,7 +84,6 @@ SPECIALISED Sizes sum_gradient(Flow *flows, float *gradient, const double *plane
             double g[3], square = 0;
             UNROLL for (int a = 0; a < axes; a++) {
                 g[a] = slope(plane, s, first + k, a, axes);
-                gradient[first * axes + a * area + k] = (float)g[a];
                 sum.velocity[a] += g[a];
                 square += g[a] * g[a];
                 UNROLL for (int b = 0; b <= a; b++) sum.strain[a][b] += g[a] * g[b];
@@ -127,26 +135,29 @@ static void normalise(Flow *flows, const Survey *s, Sizes sizes) {
         }
 }
 
-void survey_sample(Flow *flows, float *gradient, double *planes, const Survey *s, const float *features) {
+void survey_sample(Flow *flows, float *gradients, double *planes, const Survey *s, const float *features) {
     const VitConfig *c = s->config;
     const int axes = s->tokens.axes;
-    Sizes sizes = {0};
-    if (s->has_gradient) {
-        const int64_t scalars = count_true_scalars(c);
-        memset(planes, 0, s->pixels * sizeof *planes);
-        for (int64_t channel = 0; channel < c->image.channels; channel++)
-            if (!scalars || is_true_scalar(c, channel))
-                add_channel(planes, s, features, channel, 1 / (double)max64(scalars, 1), !scalars);
-        sizes = axes == 2 ? sum_gradient(flows, gradient, planes, s, 2)
-                          : sum_gradient(flows, gradient, planes, s, 3);
-    }
+    int64_t number = 0;
+    for (const Quantity *q = c->channels.quantities; q < c->channels.quantities + c->channels.count; q++)
+        for (int64_t channel = q->first; channel < q->first + q->width && !q->input_only; channel++) {
+            add_channel(memset(planes, 0, s->pixels * sizeof *planes), s, features, channel, 1, false);
+            write_gradient(gradients, planes, s, number++);
+        }
+    memset(planes, 0, (s->velocity ? axes : 1) * s->pixels * sizeof *planes);
     if (s->velocity) {
-        memset(planes, 0, axes * s->pixels * sizeof *planes);
         for (int a = 0; a < axes; a++)
             add_channel(planes + a * s->pixels, s, features, s->velocity->first + a, 1, false);
-        sizes = axes == 2 ? sum_velocity(flows, planes, s, 2) : sum_velocity(flows, planes, s, 3);
+        normalise(flows, s,
+                  axes == 2 ? sum_velocity(flows, planes, s, 2) : sum_velocity(flows, planes, s, 3));
+        return;
     }
-    normalise(flows, s, sizes);
+    const int64_t scalars = count_true_scalars(c);
+    for (int64_t channel = 0; channel < c->image.channels; channel++)
+        if (!scalars || is_true_scalar(c, channel))
+            add_channel(planes, s, features, channel, 1 / (double)max64(scalars, 1), !scalars);
+    if (!predicts_fields(c)) write_gradient(gradients, planes, s, 0);
+    normalise(flows, s, axes == 2 ? sum_gradient(flows, planes, s, 2) : sum_gradient(flows, planes, s, 3));
 }
 
 // A parent's index is below those of all later parents' children.

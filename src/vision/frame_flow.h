@@ -9,16 +9,18 @@ typedef struct {
     const VitConfig *config;
     Cube tokens, patch;
     int64_t pixels;
-    const Quantity *velocity; // NULL if the gradient stands for it
-    bool has_gradient;        // of the mean of the true scalars; without any, of the sum of all squares
-    int32_t *neighbours;      // [pixels, axes, 2]: back and ahead
+    // Without it, a gradient serves: of the mean of the true scalars, or else of the sum of all squares.
+    const Quantity *velocity;
+    int64_t gradients;   // that the model sees: one for each predicted channel, or a picture's one
+    int32_t *neighbours; // [pixels, axes, 2]: back and ahead
 } Survey;
 
 Survey survey_new(Arena *arena, const VitConfig *config, ImageShape image);
 
-// Writes the finest level's flows, and the gradient [tokens, axes, pixels of a patch] if there is one.
+// Writes the finest level's flows, and the gradients [tokens, gradients, axes, pixels of a patch].
 // `planes` is working memory: [axes, pixels].
-void survey_sample(Flow *flows, float *gradient, double *planes, const Survey *survey, const float *features);
+void survey_sample(Flow *flows, float *gradients, double *planes, const Survey *survey,
+                   const float *features);
 
 void flows_coarsen(Flow *flows, Cube fine);                      // in place, to half the side
 void flows_look_around(Flow *flows, Cube tokens, bool periodic); // fills in `nearby`

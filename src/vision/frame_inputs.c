@@ -11,7 +11,7 @@
 typedef struct {
     Token *tokens[MAX_STAGES]; // by cell
     Frame *frames;             // of all levels; only as many as there are get touched
-    float *gradient;
+    float *gradients;
     int64_t counts[MAX_STAGES], ambiguous; // frames of each level; finest tokens that have several
 } Sample;
 
@@ -35,7 +35,7 @@ static Cube tokens_of(const Level *level) { return level->tilings[0].tokens; }
 
 static void find_frames(Sample *sample, const Preparer *p, Desk desk, const float *features) {
     const VitConfig *c = p->survey.config;
-    survey_sample(desk.flows, sample->gradient, desk.planes, &p->survey, features);
+    survey_sample(desk.flows, sample->gradients, desk.planes, &p->survey, features);
     Frame *next = sample->frames;
     sample->ambiguous = 0;
     for (int64_t l = 0; l < p->pyramid.count; l++) {
@@ -71,7 +71,7 @@ static void write_pixels(const Preparer *p, Batch *batch, int64_t sequence) {
         const int32_t cell = y->levels->tilings->cell[row];
         const Token *token = sample->tokens[0] + cell;
         const Patch patch = {s->config, batch->features + (sequence * s->pixels + cell * area) * channels,
-                             s->has_gradient ? sample->gradient + cell * area * s->tokens.axes : NULL};
+                             sample->gradients + cell * area * s->gradients * s->tokens.axes};
         for (const Frame *f = token->frames; f < token->frames + token->count; f++) {
             localise_patch(matrix_of(rows, area, y->pixels->cols), f, patch, p->in_patch);
             rows += area * y->pixels->cols;
@@ -152,7 +152,7 @@ static void allocate(Preparer *p) {
     for (int64_t i = 0; i < sequences; i++) {
         Sample *sample = p->samples + i;
         sample->frames = frames + i * most;
-        if (s->has_gradient) sample->gradient = NEW(arena, float, s->pixels * s->tokens.axes);
+        sample->gradients = NEW(arena, float, s->gradients * s->pixels * s->tokens.axes);
         for (int64_t l = 0; l < p->pyramid.count; l++)
             sample->tokens[l] = NEW(arena, Token, cube_cells(tokens_of(p->pyramid.levels + l)));
     }
@@ -238,8 +238,8 @@ Pyramid *pyramid_new(Graph *graph, const VitConfig *c, ImageShape image) {
         if (l > 0 && predicts_fields(c)) level[-1].expand = crossing_new(graph, level - 1, level);
     }
     const int64_t area = cube_cells(s.patch), tokens = cube_cells(s.tokens);
-    y->pixels = per_frame(graph, y->levels, area,
-                          OFFSET_FEATURES * axes + image.channels + (s.has_gradient ? axes : 0) + 1);
+    y->pixels =
+        per_frame(graph, y->levels, area, OFFSET_FEATURES * axes + image.channels + s.gradients * axes + 1);
     y->pixel_average = links_new(graph, &y->levels->frames, area, tokens);
     if (!predicts_fields(c)) return y;
     y->pixel_source = links_new(graph, &y->levels->frames, area, tokens);

@@ -22,7 +22,7 @@ typedef struct {
     int64_t count;
     Level levels[MAX_STAGES];
 
-    // For each pixel in each frame of the finest level: its place, its channels and the gradient; then a 1.
+    // For each pixel in each frame of the finest level: its place, its channels and the gradients; then a 1.
     Tensor *pixels;
     Links pixel_average;
 

@@ -83,11 +83,41 @@ static void localise_vectors(Matrix out, const float *values, Basis basis) {
             put(row, seen_in(basis, values + k, out.rows, 3), 3);
 }
 
+// The gradients of a vector's components: both of their indices turn.
+SPECIALISED void localise_tensors(Matrix out, const float *values, Basis basis, float sign, const int axes) {
+    for (int64_t k = 0; k < out.rows; k++) {
+        Lanes turned[3] = {0};
+        for (int component = 0; component < axes; component++) {
+            const Lanes gradient =
+                sign * seen_in(basis, values + component * axes * out.rows + k, out.rows, axes);
+#pragma GCC unroll 3
+            for (int a = 0; a < axes; a++) turned[a] += basis.rows[component][a] * gradient;
+        }
+        float *row = (float *)out.data + k * out.stride;
+#pragma GCC unroll 3
+        for (int a = 0; a < axes; a++) row = put(row, turned[a], axes);
+    }
+}
+
+static void localise_gradients(Matrix out, const float *values, const Frame *frame, float sign, int axes) {
+    if (out.cols == axes)
+        localise_vectors(out, values, basis_of(frame, sign));
+    else if (axes == 2)
+        localise_tensors(out, values, basis_of(frame, 1), sign, 2);
+    else
+        localise_tensors(out, values, basis_of(frame, 1), sign, 3);
+}
+
 void localise_patch(Matrix rows, const Frame *frame, Patch patch, Offsets offsets) {
     const Channels *typed = &patch.config->channels;
-    const int64_t first = OFFSET_FEATURES * offsets.axes, channels = patch.config->image.channels;
+    const int axes = offsets.axes;
+    const int64_t first = OFFSET_FEATURES * axes, channels = patch.config->image.channels;
     localise_offsets(rows, frame, offsets);
-    if (!typed->count) localise_scalars(matrix_cols(rows, first, channels), patch.values, 1);
+    if (!typed->count) {
+        localise_scalars(matrix_cols(rows, first, channels), patch.values, 1);
+        localise_gradients(matrix_cols(rows, first + channels, axes), patch.gradients, frame, 1, axes);
+    }
+    int64_t done = 0; // columns of gradients
     for (const Quantity *q = typed->quantities; q < typed->quantities + typed->count; q++) {
         const Matrix out = matrix_cols(rows, first + q->first, q->width);
         const float *values = patch.values + q->first * rows.rows,
@@ -96,10 +126,11 @@ void localise_patch(Matrix rows, const Frame *frame, Patch patch, Offsets offset
             localise_vectors(out, values, basis_of(frame, sign));
         else
             localise_scalars(out, values, sign);
+        if (q->input_only) continue;
+        localise_gradients(matrix_cols(rows, first + channels + done, q->width * axes),
+                           patch.gradients + done * rows.rows, frame, sign, axes);
+        done += q->width * axes;
     }
-    if (patch.gradient)
-        localise_vectors(matrix_cols(rows, first + channels, offsets.axes), patch.gradient,
-                         basis_of(frame, 1));
 }
 
 void output_turn(float *mix, const Frame *frame, const Channels *channels) {

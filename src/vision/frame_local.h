@@ -20,10 +20,10 @@ void localise_offsets(Matrix rows, const Frame *frame, Offsets offsets);
 
 typedef struct {
     const VitConfig *config;
-    const float *values, *gradient; // [channels, pixels]; [axes, pixels] or NULL
+    const float *values, *gradients; // [channels, pixels]; [gradients, axes, pixels], as a Survey has them
 } Patch;
 
-// The same for a patch's pixels, with their channels and then the gradient before the 1. A vector u becomes
+// The same for a patch's pixels, with their channels and then the gradients before the 1. A vector u becomes
 // B^T u, and pseudo quantities take the factor det B.
 void localise_patch(Matrix rows, const Frame *frame, Patch patch, Offsets offsets);
 

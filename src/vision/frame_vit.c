@@ -131,19 +131,21 @@ static Tensor *run_stages(Builder *b) {
     return x;
 }
 
-// Each pixel asks with its place in the frame, so the pattern that a token draws turns with the input.
+// Each pixel asks with its place in the frame, so the pattern that a token draws turns with the input. The
+// gate lets the token multiply a function of the place, as a linear map to patches would.
 static Tensor *decode(Builder *b, Tensor *x) {
     Graph *graph = b->stack.graph;
     const Pyramid *p = b->pyramid;
-    const int64_t dim = b->widths.dim, area = p->pixels->each, channels = b->config->channels.predicted;
-    Tensor *token = onto(
-        b, NULL,
-        layer(b, stack_norm(&b->stack, x, "vit.layernorm"), (Part){"decoder.token", dim}, ROLE_HIDDEN, 0.7f));
+    const int64_t width = 2 * b->widths.dim, area = p->pixels->each, channels = b->config->channels.predicted;
+    Tensor *token = onto(b, NULL,
+                         layer(b, stack_norm(&b->stack, x, "vit.layernorm"), (Part){"decoder.token", width},
+                               ROLE_HIDDEN, 0.7f));
     Tensor *hidden = onto(b, nn_spread(graph, token, &p->pixel_source, graph->operand),
-                          layer(b, p->pixels, (Part){"decoder.pixel", dim}, ROLE_OUTER, 1));
+                          layer(b, p->pixels, (Part){"decoder.pixel", width}, ROLE_OUTER, 1));
+    hidden = nn_activate(graph, hidden, GELU_TANH, true);
     // It starts at 0, which predicts no change.
-    Linear out = stack_linear(&b->stack, gelu(b, hidden),
-                              (WeightSpec){{{"decoder.out", channels}}, .role = ROLE_OUTER}, true);
+    Linear out =
+        stack_linear(&b->stack, hidden, (WeightSpec){{{"decoder.out", channels}}, .role = ROLE_OUTER}, true);
     out.exact = true;
     Tensor *local = nn_reshape(graph, nn_linear(graph, out), area * channels);
     Terms by_channel = {0};
