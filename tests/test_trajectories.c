@@ -95,6 +95,22 @@ static void names_in_a_folder_give_the_splits(UNUSED void **state) {
     assert_fails(open_path(&arena, folder, NULL, NULL), "keep one kind");
 }
 
+static void nested_and_listed_splits_stay_apart(UNUSED void **state) {
+    SCOPED_ARENA(arena);
+    const char *folder = scratch_folder(&arena);
+    const char *paths[] = {zeros(&arena, folder, "data/train/test_case.npy", "3,2,4,4"),
+                           zeros(&arena, folder, "data/val.npy", "2,2,4,4"),
+                           path_join(&arena, folder, "data/test/")};
+    zeros(&arena, folder, "data/test/a.npy", "5,2,4,4");
+    assert_ok(open_path(&arena, folder, "scalar", NULL));
+    assert_true(data.train.count == 3 && data.validation.count == 2 && data.test.count == 5);
+    paths[0] = path_join(&arena, folder, "data/train");
+    assert_ok(trajectories_open(&data, &arena, (Strings){paths, 3, 3},
+                                (TrajectoryOptions){.channels = "scalar"}, &error));
+    assert_true(data.train.count == 3 && data.validation.count == 2 && data.test.count == 5);
+    assert_ok(open_path(&arena, paths[2], "scalar", NULL) && data.train.count == 5);
+}
+
 static void channels_are_declared_in_words(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Channels channels, again;
@@ -155,6 +171,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_layout_gives_the_same_frames),
         cmocka_unit_test(names_in_a_folder_give_the_splits),
+        cmocka_unit_test(nested_and_listed_splits_stay_apart),
         cmocka_unit_test(channels_are_declared_in_words),
         cmocka_unit_test(tests_take_what_training_left),
         cmocka_unit_test(bad_arrays_are_refused_with_the_cause),

@@ -81,24 +81,37 @@ static bool add_file(Trajectories *data, TrajectoryList *list, Arena *arena, con
     return true;
 }
 
-static bool add_folder(Trajectories *data, int64_t *opened, Arena *arena, const char *folder,
+// The split that the first name in a path to name one gives, unless `part` is one already.
+static TrajectoryList *split_named(Trajectories *data, Part part, const char *path) {
+    SCOPED_ARENA(arena);
+    for (char *rest = arena_format(&arena, "%s", path); rest && part == PART_UNNAMED;)
+        part = part_named(strsep(&rest, "/"));
+    return part == PART_TEST ? &data->test : part == PART_VALIDATION ? &data->validation : &data->train;
+}
+
+static Part part_of_path(const char *path) {
+    SCOPED_ARENA(arena);
+    char *own = arena_format(&arena, "%s", path);
+    while (path_has_ending(own, "/") && own[1]) own[strlen(own) - 1] = '\0';
+    return part_named(basename(own));
+}
+
+static bool add_folder(Trajectories *data, int64_t *opened, Arena *arena, const char *folder, Part part,
                        TrajectoryOptions options, Error *error) {
-    TrajectoryList *lists[PARTS] = {[PART_TRAIN] = &data->train,
-                                    [PART_UNNAMED] = &data->train,
-                                    [PART_TEST] = &data->test,
-                                    [PART_VALIDATION] = &data->validation};
     Strings entries = {0};
     int64_t before = *opened;
     if (!folder_list(&entries, arena, folder, error)) return false;
     for (int64_t i = 0; i < entries.count; i++) {
         Strings files = {0};
         if (!folder_walk(&files, arena, entries.items[i], error)) return false;
+        const int64_t name =
+            basename(entries.items[i]) - entries.items[i]; // where it starts, in each file's path
         for (int64_t j = 0; j < files.count; j++) {
             if (!path_has_ending(files.items[j], ".npy")) continue;
             if (++*opened > FIELD_MAX_FILES)
                 return FAIL(error, "%s is over the limit of %d files; stack their trajectories into fewer",
                             folder, FIELD_MAX_FILES);
-            TrajectoryList *list = lists[part_named(basename(entries.items[i]))];
+            TrajectoryList *list = split_named(data, part, files.items[j] + name);
             if (!add_file(data, list, arena, files.items[j], options, error)) return false;
         }
     }
@@ -116,10 +129,11 @@ bool trajectories_open(Trajectories *data, Arena *arena, Strings paths, Trajecto
         const char *path = paths.items[i];
         TrajectoryOptions own = options;
         bool periodic = false;
+        const Part part = paths.count > 1 ? part_of_path(path) : PART_UNNAMED; // a lone split is all the data
         if (!path_exists(path)) return FAIL(error, "%s does not exist; check the path", path);
         if (!read_declaration(&own, &periodic, arena, path, error) ||
-            !(path_is_folder(path) ? add_folder(data, &opened, arena, path, own, error)
-                                   : add_file(data, &data->train, arena, path, own, error)))
+            !(path_is_folder(path) ? add_folder(data, &opened, arena, path, part, own, error)
+                                   : add_file(data, split_named(data, part, ""), arena, path, own, error)))
             return false;
         data->periodic &= periodic;
     }

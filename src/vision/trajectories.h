@@ -33,8 +33,9 @@ typedef struct {
 // Whether the path is a folder with a FIELDS_FILE, or a file or a split's folder in one.
 bool trajectories_declared(const char *path);
 
-// Each path is an array or a folder of them. In a folder, arrays or folders named train, validation (or val,
-// valid) and test are those splits; all else is `train`. Every value is checked to be finite.
+// Each path is an array or a folder of them. Among several paths, or anywhere in a folder, those named train,
+// validation (or val, valid) and test are those splits; all else is `train`. Every value is checked to be
+// finite.
 bool trajectories_open(Trajectories *data, Arena *arena, Strings paths, TrajectoryOptions options,
                        Error *error);
 
