@@ -77,6 +77,17 @@ static void predictions_are_fed_back_with_the_true_inputs(UNUSED void **state) {
     assert_true(mse[0] < number_at(at_step(result, 1), "persistence_mse"));
 }
 
+static void a_model_keeps_the_order_of_its_axes(UNUSED void **state) {
+    OK("train --init run --data ramps.npy --npy-layout ntxyc --steps 1 --threads 1 --out xy");
+    double kept = number_at(JSON("eval rollout xy --data ramps.npy --threads 1 --json"), "mse");
+    assert_true(
+        kept ==
+        number_at(JSON("eval rollout xy --data ramps.npy --npy-layout ntxyc --threads 1 --json"), "mse"));
+    assert_true(
+        kept !=
+        number_at(JSON("eval rollout xy --data ramps.npy --npy-layout ntyxc --threads 1 --json"), "mse"));
+}
+
 static void a_constant_has_no_r2(UNUSED void **state) {
     float still[2][CELLS * WIDTH];
     for (int i = 0; i < CELLS * WIDTH; i++) still[0][i] = still[1][i] = 0.1f * (float)(1 + i % WIDTH);
@@ -103,6 +114,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(persistence_has_its_closed_form),
         cmocka_unit_test(predictions_are_fed_back_with_the_true_inputs),
+        cmocka_unit_test(a_model_keeps_the_order_of_its_axes),
         cmocka_unit_test(a_constant_has_no_r2),
         cmocka_unit_test(pictures_and_refusals),
     };

@@ -6,8 +6,8 @@ static Trajectories data;
 static Error error;
 
 static bool open_path(Arena *arena, const char *path, const char *channels, const char *layout) {
-    return trajectories_open(&data, arena, (Strings){&path, 1, 1}, (TrajectoryOptions){channels, layout, 0},
-                             &error);
+    return trajectories_open(&data, arena, (Strings){&path, 1, 1},
+                             (TrajectoryOptions){channels, .layout = layout}, &error);
 }
 
 static const char *zeros(Arena *arena, const char *folder, const char *name, const char *shape) {

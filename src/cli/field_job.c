@@ -4,6 +4,7 @@
 #include "vision/transitions.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 typedef struct {
     Job job;
@@ -73,6 +74,7 @@ static bool adapt(FieldJob *t, Error *error) {
     Vit *vit = vit_new(&scratch, command->backend, &t->config, error);
     if (!vit || !vit_fit_fields(vit, &t->data, error)) return false;
     t->config.image = vit->image;
+    memcpy(t->config.channels.order, t->data.channels.order, sizeof t->data.channels.order);
     return true;
 }
 

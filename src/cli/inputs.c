@@ -95,7 +95,7 @@ bool open_fields(Trajectories *data, const Command *command, Strings paths, cons
                  Error *error) {
     const Settings *s = command->settings;
     if (!paths.count) return FAIL_USAGE(error, "give --data a folder or .npy files of trajectories");
-    TrajectoryOptions options = {s->channels, s->npy_layout, .min_frames = 2};
+    TrajectoryOptions options = {s->channels, s->npy_layout, .min_frames = 2, .order = known->order};
     if (!options.channels && known->count && !trajectories_declared(paths.items[0]))
         options.channels = channels_text(command->arena, known);
     return trajectories_open(data, command->arena, paths, options, error);

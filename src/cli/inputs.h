@@ -18,5 +18,6 @@ Dataset *open_images(const Command *command, Strings paths, Error *error);
 bool open_test_images(Images *images, const Command *command, int64_t most, Error *error);
 
 // Where neither --channels nor the data declares its channels, they are those `known`, which may be none.
+// Likewise the order of the grid's axes.
 bool open_fields(Trajectories *data, const Command *command, Strings paths, const Channels *known,
                  Error *error);

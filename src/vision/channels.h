@@ -25,6 +25,7 @@ typedef struct {
     int64_t width, predicted; // channels: all, and those that are not input-only
     int64_t count;
     Quantity quantities[MAX_QUANTITIES];
+    char order[4]; // of the grid's axes in the arrays, such as "xy"; empty for x last
 } Channels;
 
 // From "[NAME:]TYPE[:input],...", such as "scalar,wind:vector:input". Failures are usage errors.

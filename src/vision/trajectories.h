@@ -28,6 +28,7 @@ typedef struct {
     const char *channels; // as channels_parse takes them; NULL for those of FIELDS_FILE
     const char *layout;   // the axes, such as "ntcyx"; NULL for that of FIELDS_FILE, or to infer it
     int64_t min_frames;   // of every trajectory; at least 2
+    const char *order;    // of the grid's axes in an inferred layout, such as "xy"; NULL for x last
 } TrajectoryOptions;
 
 // Whether the path is a folder with a FIELDS_FILE, or a file or a split's folder in one.

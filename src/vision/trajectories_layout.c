@@ -38,6 +38,9 @@ static int count_faults(Reading *r, const Array *array, TrajectoryOptions option
                              .channel_step = of_axis(steps, layout, 'c', 0)}};
     int64_t axes = strchr(layout, 'z') ? 3 : 2, frames = max64(options.min_frames, 2);
     channels_parse(&r->channels, options.channels, axes, error); // read_axes has checked the text
+    for (int64_t i = 0, n = 0; layout[i]; i++)
+        if (strchr("zyx", layout[i])) r->channels.order[n++] = layout[i];
+    if (strcmp(r->channels.order, axes == 3 ? "zyx" : "yx") == 0) r->channels.order[0] = '\0';
     int faults = 0;
     if (r->first.frames < frames && ++faults)
         error_set(error, false, "a trajectory has %" PRId64 " frames but needs %" PRId64 "; give longer ones",
@@ -58,6 +61,12 @@ static int count_faults(Reading *r, const Array *array, TrajectoryOptions option
     return faults;
 }
 
+static const char *in_order(Arena *arena, const char *usual, const char *order) {
+    char *layout = arena_format(arena, "%s", usual), *grid = strpbrk(layout, "zy");
+    if (order && strlen(order) == strspn(grid, "zyx")) memcpy(grid, order, strspn(grid, "zyx"));
+    return layout;
+}
+
 bool read_axes(Reading *reading, const Array *array, TrajectoryOptions options, Error *error) {
     SCOPED_ARENA(arena);
     const char *shape = npy_tuple(&arena, array->sizes, array->rank);
@@ -72,7 +81,8 @@ bool read_axes(Reading *reading, const Array *array, TrajectoryOptions options, 
                FAIL_AT(error, "reading %s as %s", shape, options.layout);
     int fewest = INT32_MAX;
     for (int64_t i = 0; i < COUNT(USUAL); i++) {
-        if ((int64_t)strlen(options.layout = USUAL[i]) != array->rank) continue;
+        if ((int64_t)strlen(options.layout = in_order(&arena, USUAL[i], options.order)) != array->rank)
+            continue;
         Reading other;
         Error fault;
         int faults = count_faults(&other, array, options, &fault);

@@ -4,7 +4,7 @@
 #include "vision/trajectories.h"
 
 typedef struct {
-    const char *layout;
+    const char *layout; // for messages; it does not outlive read_axes
     Channels channels;
     int64_t side, count, step; // `count` trajectories, `step` items apart
     Trajectory first;

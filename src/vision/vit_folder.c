@@ -8,6 +8,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 // Settings with which transformers computes something else. Resampling 2 is bilinear; the factor is 1 / 255.
 static const char PLAIN_MODEL[] =
@@ -66,11 +67,17 @@ static int64_t family_fields(Field fields[2 + MAX_FAMILY_FIELDS], VitConfig *c) 
 }
 
 static bool read_field_types(VitConfig *c, const json_t *ours, Error *error) {
-    const char *text;
+    const char *text, *order = "";
     const Field fields[] = {{"channels", FIELD_TEXT, &text, .required = true},
+                            {"grid_order", FIELD_TEXT, .value = &order},
                             {"periodic", FIELD_FLAG, .value = &c->periodic}};
     if (!fields_read(ours, fields, COUNT(fields), error)) return false;
     if (!channels_parse(&c->channels, text, image_axes(c->image), error)) return error->usage = false;
+    const int64_t axes = c->channels.axes;
+    if (*order &&
+        ((int64_t)strlen(order) != axes || (int64_t)strspn(axes == 3 ? "zyx" : "yx", order) != axes))
+        return FAIL(error, "grid_order must name each of the grid's axes once, as in xy");
+    memcpy(c->channels.order, order, strlen(order));
     return c->channels.width == c->image.channels ||
            FAIL(error, "channels declares %" PRId64 " channels, but num_channels is %" PRId64,
                 c->channels.width, c->image.channels);
@@ -244,6 +251,7 @@ static void write_family(json_t *ours, VitConfig c) {
     if (predicts_fields(&c))
         json_object_update_new(ours, json_pack("{ss sb}", "channels", channels_text(&scratch, &c.channels),
                                                "periodic", c.periodic));
+    if (c.channels.order[0]) json_object_set_new(ours, "grid_order", json_string(c.channels.order));
 }
 
 bool vit_describe(const Vit *vit, const char *folder, Error *error) {
