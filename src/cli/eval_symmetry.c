@@ -42,7 +42,7 @@ static void print_defects(json_t *result, Defects d, bool fields) {
         {"place_rotation_defect", "turning the patches' places", d.place_rotation},
     };
     printf("%s. In fp32, under 1e-4 is rounding.\n\n",
-           fields ? "The rms change in the next frame, once moved back, over its rms"
+           fields ? "The rms change in the normalised next frame, once moved back, over its rms"
                   : "The largest change in a logit, over the largest logit");
     for (int64_t i = 0; i < COUNT(rows); i++) {
         if (!isnan(rows[i].value)) printf("%-30s%.1e\n", rows[i].label, rows[i].value);

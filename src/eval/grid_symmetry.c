@@ -9,7 +9,9 @@ typedef struct {
     double cells, errors, squares, sums[MAX_FIELD_CHANNELS];
 } Misfit;
 
-static void add_misfit(Misfit *m, const float *got, const float *wanted, Canvas canvas, bool central) {
+// With `units`, as that model normalises its inputs, so that no offset or large unit hides a difference.
+static void add_misfit(Misfit *m, const float *got, const float *wanted, Canvas canvas, bool central,
+                       const VitConfig *units) {
     const Channels *channels = canvas.channels;
     for (int64_t cell = 0; cell < image_pixel_count(canvas.shape); cell++) {
         if (central && !in_central_ball(canvas.shape, cell)) continue;
@@ -18,6 +20,10 @@ static void add_misfit(Misfit *m, const float *got, const float *wanted, Canvas 
             for (int64_t c = q->first; c < q->first + q->width && !q->input_only; c++) {
                 double value = wanted[cell * channels->width + c],
                        error = got[cell * channels->width + c] - value;
+                if (units) {
+                    value = (value - units->mean[c]) / units->deviation[c];
+                    error /= units->deviation[c];
+                }
                 m->errors += error * error;
                 m->squares += value * value;
                 m->sums[c] += value;
@@ -62,10 +68,10 @@ static TurnScore score_fields(const Probe *p, Turn turn, bool central) {
     Misfit own = {0}, task = {0};
     for (int64_t at = 0; at < s->count * p->predictor.outputs; at += p->predictor.outputs) {
         turn_values(p->inputs, p->unmoved + at, canvas, turn);
-        add_misfit(&own, p->moved + at, p->inputs, canvas, central);
+        add_misfit(&own, p->moved + at, p->inputs, canvas, central, &p->predictor.vit->config);
         if (!s->next) continue;
         turn_values(p->inputs, s->next + at, canvas, turn);
-        add_misfit(&task, p->moved + at, p->inputs, canvas, central);
+        add_misfit(&task, p->moved + at, p->inputs, canvas, central, NULL);
     }
     double spread = own.squares;
     for (int64_t c = 0; c < canvas.shape.channels; c++) spread -= own.sums[c] * own.sums[c] / own.cells;

@@ -12,7 +12,8 @@ typedef struct {
 } Samples;
 
 // For logits, the defect is their largest change over the largest logit. For fields it is the rms of f(g u) -
-// g f(u) over that of g f(u). NAN stands for what does not apply.
+// g f(u) over that of g f(u), with each quantity normalised as the model's inputs are. NAN stands for what
+// does not apply.
 typedef struct {
     double defect;
     double r2; // of f(g u) as a prediction of g f(u); NAN too if that is constant
