@@ -173,6 +173,9 @@ bool command_rollout(Command *command, Error *error) {
     if (!rollout_run(scores, vit, &rollout, error)) return false;
 
     const char *split = data.test.count ? "test" : data.validation.count ? "validation" : NULL;
+    if (!split && !given(command, "from") && !given(command, "to"))
+        note("This is all of the data. If the model was trained on it, give other --data, or --from 0.95 for "
+             "what training holds out by default");
     StepScore mean = mean_over_steps(scores, rollout.steps);
     printf("Rollouts: %" PRId64 " of %" PRId64 " steps%s%s\n\n", rollout_count(&rollout), rollout.steps,
            split ? arena_format(arena, ", from the %s split", split) : "",

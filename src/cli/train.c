@@ -5,6 +5,7 @@
 #include "cli/terminal.h"
 #include "nn/folder.h"
 #include "train/loop.h"
+#include "vision/trajectories.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -165,8 +166,10 @@ static Job *open_job(Command *command, Error *error) {
         return NULL;
     if (!s->resume && !s->init && !check_model_options(s, error)) return NULL;
     Job *job = (on_grids(s) ? image_job : text_job)(base, false, error);
-    if (!job && !given(command, "model") && strstr(error->message, "not UTF-8"))
-        error_set(error, false, "%s; for images, add --model vit",
+    if (!job && !on_grids(s) && !s->init && s->data.count && trajectories_declared(s->data.items[0]))
+        error_set(error, true, "%s holds fields; add --model frame-vit or --model vit", s->data.items[0]);
+    else if (!job && !given(command, "model") && strstr(error->message, "not UTF-8"))
+        error_set(error, false, "%s; for images or fields, add --model vit",
                   arena_format(command->arena, "%s", error->message));
     return job;
 }

@@ -165,6 +165,10 @@ bool trajectories_to_test(TrajectoryList *list, const Trajectories *data, double
                           Error *error) {
     *list = trajectories_for_testing(data);
     if (data->test.count || data->validation.count) return true;
+    if (list->count == 1 && from > 0)
+        return FAIL(
+            error,
+            "a lone trajectory leaves no other to test on; cut it in time into train.npy and test.npy");
     int64_t end = boundary(list->count, to);
     *list = part_of(*list, from < to ? boundary(end, from / to) : end, end);
     return list->count ||
