@@ -41,7 +41,7 @@ const Option OPTIONS[] = {
     OPTION("out", TEXT, out, COMPARE, "DIR", "for the runs and the report (default: runs/study, or by the file's name)"),
     OPTION("out", TEXT, out, REPORT, "DIR", "for the report (default: runs/report, or the study's folder)"),
     OPTION("set", TEXTS, changes, COMPARE, "DOMAIN.NAME=X...", "change a training option in one domain of the file"),
-    OPTION("jobs", INTEGER, jobs, COMPARE, "N", "runs side by side (default: one a thread)", NULL, 1, 1024),
+    OPTION("jobs", INTEGER, jobs, COMPARE, "N", "runs side by side (default: one a thread, or one a GPU)", NULL, 1, 1024),
     OPTION("dry-run", FLAG, dry_run, COMPARE, NULL, "check the study and estimate its time"),
     OPTION("measure", CHOICE, measure, STUDIES, MEASURE_NAMES, "the evaluation", "auto"),
     OPTION("test-data", TEXTS, test_data, STUDIES, "PATH...", "(default: what training held out)"),

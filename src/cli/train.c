@@ -80,10 +80,10 @@ static bool dry_run(const Command *command, Trainer *t, Error *error) {
            t->model->weights.count, bytes_text(arena, trainer_bytes(t)), t->recipe.steps,
            time_text(arena, seconds), count_text(arena, speed));
     if (command->settings->json)
-        print_json(json_pack("{sI sI sI sf sf sO}", "parameters", (json_int_t)t->model->weights.count,
+        print_json(json_pack("{sI sI sI sf sf sb sO}", "parameters", (json_int_t)t->model->weights.count,
                              "memory_bytes", (json_int_t)trainer_bytes(t), "steps",
                              (json_int_t)t->recipe.steps, "expected_seconds", seconds, "tokens_per_s", speed,
-                             "options", options_save(command->options)));
+                             "gpu", command->backend->discrete, "options", options_save(command->options)));
     return true;
 }
 

@@ -37,6 +37,7 @@ static bool read_metrics(Trial *t, Arena *arena, Error *error) {
         json_decref(line);
         if (!isnan(validation)) add_to_curve(&t->validation, arena, step, validation);
         if (isnan(loss)) continue;
+        if (isnan(core_seconds)) core_seconds = seconds * (double)max64(1, t->training->threads); // on a GPU
         PUSH(&scratch, times, core_seconds);
         busy = fmax(busy, round(core_seconds / seconds));
         sum += loss;

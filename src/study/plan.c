@@ -165,11 +165,14 @@ static Child *dry_run(Study *study, const Domain *d, const Arm *arm, const char 
     return child;
 }
 
-// Runs of few threads side by side are faster than runs of many in turn, while memory lasts.
-static int64_t threads_of_a_run(const Study *study, const Runner *runner, double bytes) {
+// Runs of few threads side by side are faster than runs of many in turn, while memory lasts. Runs on
+// one GPU would only take turns, and each plans as if all of its memory were its own.
+static int64_t threads_of_a_run(const Study *study, const Runner *runner, const json_t *dry_run) {
+    const double bytes = dry_run ? option_number(dry_run, "memory_bytes") : 1;
     int64_t runs = 0, cores = runner->pool.threads;
     EACH (d, study->domains) runs += d->arms.count * study->seeds;
     int64_t fit = (int64_t)fmin((double)ceil_div(runs, ranks.count), 0.8 * (double)usable_memory() / bytes);
+    if (json_is_true(json_member(dry_run, "gpu"))) fit = 1;
     return max64(1, cores / (runner->jobs ? runner->jobs : max64(1, fit)));
 }
 
@@ -185,14 +188,14 @@ static bool fix_budget(Study *study, Domain *d, const Runner *runner, Error *err
                *path = arena_format(arena, "%s.json", stem);
     if (study->afresh || !path_exists(path)) {
         json_t *options = arm_options(study, d, baseline), *fixed = json_keep(arena, json_object());
-        for (int64_t threads = threads_of_a_run(study, runner, 1), tried = 0; threads > tried;) {
+        for (int64_t threads = threads_of_a_run(study, runner, NULL), tried = 0; threads > tried;) {
             if (!json_member(d->train, "threads"))
                 json_object_set_new(options, "threads", json_integer(threads));
             d->sizing =
                 dry_run(study, d, baseline, folder_for(study, "checks", d, "sizing", options), options);
             if (!run_all(runner, (Children){&d->sizing, 1, 1}, error)) return false;
             tried = threads;
-            threads = threads_of_a_run(study, runner, option_number(d->sizing->result, "memory_bytes"));
+            threads = threads_of_a_run(study, runner, d->sizing->result);
         }
         static const char *const KEYS[] = {"steps", "batch-size", "lr", "dim", "layers", "heads"};
         for (int64_t i = 0; d->sizing && i < (json_member(options, "init") ? 3 : COUNT(KEYS)); i++)

@@ -43,9 +43,11 @@ static json_t *validate(Loop *loop, Session session, int64_t examples, Error *er
 static void log_step(const Loop *loop, double seconds, double core_seconds) {
     const Trainer *t = loop->trainer;
     json_t *line =
-        json_pack("{sI sf sf sf sI sf sf}", "step", (json_int_t)t->step, "loss", t->loss, "lr",
+        json_pack("{sI sf sf sf sI sf}", "step", (json_int_t)t->step, "loss", t->loss, "lr",
                   recipe_rate(&t->recipe, t->step - 1), "gradient_norm", t->session.graph->gradient_norm,
-                  "tokens", (json_int_t)t->tokens, "seconds", seconds, "core_seconds", core_seconds);
+                  "tokens", (json_int_t)t->tokens, "seconds", seconds);
+    if (!t->model->weights.backend->discrete)
+        json_object_set_new(line, "core_seconds", json_real(core_seconds));
     if (t->state_size) json_object_set_new(line, "largest_state", json_real(t->state_size));
     for (int64_t i = 0; i < t->session.graph->statistics.count; i++) {
         const Statistic s = t->session.graph->statistics.items[i];
