@@ -12,7 +12,7 @@ CUDA_WARNINGS := -Wno-missing-field-initializers -Wno-unknown-pragmas -Wno-depre
 PROGRAM += $(call record,cuda,$(CUDA))
 ifeq ($(CUDA),1)
 PROGRAM += $(CUDA_SOURCES:%=$(BUILD)/%.o)
-DEVICE_LIBRARIES := -L$(CUDA_HOME)/lib64 -lcudart_static -ldl -lrt
+DEVICE_LIBRARIES := -L$(CUDA_HOME)/lib64 -Wl,-rpath,$(CUDA_HOME)/lib64 -lcudart_static -ldl -lrt
 endif
 
 # A kernel that spills registers gets a warning, which CI makes an error.
