@@ -39,6 +39,8 @@ uint64_t kind_of(const Description &how, const Layouts &m) {
                    "cuBLASLt has no product of these types");
     EMULATOR_CHECK(how.bias_type == -1 || how.bias_type == m[D].type,
                    "cuBLASLt: the bias must have D's type");
+    EMULATOR_CHECK(how.epilogue != CUBLASLT_EPILOGUE_BIAS || (m[A].rows > 1 && m[A].cols > 1),
+                   "cuBLASLt may refuse a bias where A has one row or one column");
     uint64_t kind = how.epilogue * 4 + ta * 2 + tb;
     for (const Layout &each : m) {
         EMULATOR_CHECK(each.rows > 0 && each.cols > 0 && each.stride >= each.rows, "cuBLASLt: a bad layout");

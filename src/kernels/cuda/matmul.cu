@@ -1,5 +1,6 @@
 // Matrix products on cuBLASLt. It stores matrices by columns, so it is asked for out^T = b^T a^T.
 #include "kernels/cuda/gpu.cuh"
+#include "kernels/cuda/spread.cuh"
 #include "kernels/cuda/table.cuh"
 
 #include <map>
@@ -122,24 +123,40 @@ static void convert(Team *team, Matrix *a, Matrix *b, Matrix *bias, Type out_typ
     }
 }
 
+// The library takes no empty product, and may refuse a bias where b has one row or one column.
+struct ThinProduct {
+    Matrix out, a, b, base, bias;
+    int64_t depth;
+    float scale;
+    bool a_transposed, b_transposed;
+
+    template <int> METHOD void run(int64_t row, int64_t col) const {
+        float sum = 0;
+        for (int64_t k = 0; k < depth; k++)
+            sum += (a_transposed ? load_one(a, k, row) : load_one(a, row, k)) *
+                   (b_transposed ? load_one(b, col, k) : load_one(b, k, col));
+        overwrite(out, row, col,
+                  load<1>(base, row, col, base.data) + load<1>(bias, 0, col, bias.data) +
+                      Pack<1>{{scale * sum}});
+    }
+};
+
 void cuda_matmul(Team *team, const Matmul *m) {
     Matrix out = m->out, a = m->a, b = m->b, base = m->out.accumulate ? m->out : m->base;
     if (!out.data || !out.rows || !out.cols) return;
     Matrix bias = {(void *)m->bias, 1, out.cols, 0, F32, false};
     const float scale = m->scale ? m->scale : 1;
-    const bool empty = (m->a_transposed ? a.rows : a.cols) == 0;
-    if (!out.accumulate && (empty || (base.data && base.type != out.type))) {
+    const int64_t depth = m->a_transposed ? a.rows : a.cols;
+    if (base.data && base.type != out.type) {
         cuda_add(team, out, base, {}, {});
         base = out;
     }
-    if (empty) {
-        out.accumulate = true;
-        bias.rows = out.rows;
-        if (bias.data) cuda_gather(team, out, bias, {}, scale);
-        return;
-    }
     if (m->b_packed.transposed && team_operand(team) == BF16) b = dense(m->b_packed.transposed, b, BF16);
     convert(team, &a, &b, &bias, out.type, scale);
+    if (!depth || (bias.data && (depth == 1 || out.cols == 1)))
+        return spread<1>(team,
+                         ThinProduct{out, a, b, base, bias, depth, scale, m->a_transposed, m->b_transposed},
+                         out.rows, out.cols, 1);
     if (!team->workspace)
         team->workspace = DEVICE_NEW(&team->cuda->backend, &team->cuda->arena, char, BLAS_WORKSPACE);
 
