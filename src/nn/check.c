@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-enum { CHECKED_LENGTH = 264 }; // enough for attention to take the form that it has for long rows
+enum { CHECKED_LENGTH = 520 }; // enough for attention to take the form that it has for long rows
 
 typedef struct {
     const float *loss, *gradients;

@@ -8,7 +8,7 @@
 bool model_open(Model *model, Arena *arena, Backend *backend, void (*build)(const Model *, Graph *),
                 Error *error) {
     SCOPED_ARENA(scratch);
-    *model = (Model){weights_open(arena, backend), build, UNCHECKED};
+    *model = (Model){weights_open(arena, backend), build, .checked = UNCHECKED};
     build(model, graph_new(&scratch, &model->weights, (Capacity){1, .length = 1}));
     return memory_check(weights_bytes(&model->weights), "this model",
                         "choose a smaller --dim, --layers or vocabulary", error);
@@ -65,6 +65,7 @@ Graph *model_plan(Model *model, Arena *arena, Capacity c, double more_bytes, Err
         return NULL;
     }
     const Backend *backend = model->weights.backend;
+    more_bytes += model->held_bytes;
     Graph *graph =
         plan_within(model, arena, c, (backend->discrete ? 0.9 : 0.7) * (double)backend->memory - more_bytes);
     const char *what = c.training ? "training this model" : "running this model";

@@ -8,6 +8,7 @@ struct Model {
     Weights weights;
     void (*build)(const Model *, Graph *);
     enum { UNCHECKED, FORWARD_CHECKED, BACKWARD_CHECKED } checked;
+    double held_bytes; // of a GPU's memory, by a trainer, beside which later graphs must fit
 };
 
 // Declares the weights, which have no memory until they are initialised or loaded.

@@ -46,6 +46,7 @@ bool trainer_allocate(Trainer *t, Error *error) {
     t->exchange = ranks.mpi ? exchange_open(graph, &t->optimizer) : NULL;
     t->session.batch = graph_batch(graph);
     t->next = graph->weights->backend->discrete ? graph_batch(graph) : NULL;
+    if (t->next) t->model->held_bytes = trainer_bytes(t) - weights_bytes(graph->weights);
     t->next_step = -1;
     t->numbers = NEW(graph->arena, int64_t, graph->capacity.sequences);
     return true;
