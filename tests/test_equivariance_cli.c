@@ -81,6 +81,8 @@ static void a_plain_vit_learns_only_the_directions_it_sees(void **state) {
                 at_angle(plain, 180, "mse") > PERSISTENCE / 5);
     assert_true(number_at(plain, "rotation_defect") > 0.1 && at_angle(plain, 0, "defect") == 0);
     assert_int_equal(json_array_size(json_member(plain, "angles")), 24);
+    assert_near(at_angle(plain, 300, "mse") * (1 + at_angle(plain, 300, "pair_percent") / 100),
+                at_angle(plain, 30, "mse"), 1e-6);
 
     const json_t *trained =
         JSON("train --model vit " FIELDS

@@ -123,7 +123,9 @@ static bool measure_angles(json_t *result, const Command *command, Vit *vit, con
                     : "images",
            vit->image.depth > 1 ? " about z" : "", fields ? ", compared away from the corners" : "",
            "degrees", "defect");
-    printf(task ? "%12s\n" : "\n", fields ? "MSE" : "accuracy");
+    const int64_t quarter = samples->next && fmod(90, step) == 0 ? count / 4 : 0; // in steps
+    if (task) printf("%12s", fields ? "MSE" : "accuracy");
+    puts(quarter ? "  90 degrees on" : "");
     json_t *angles = json_array();
     for (int64_t i = 0; i < count; i++) {
         const TurnScore s = scores[i];
@@ -131,6 +133,11 @@ static bool measure_angles(json_t *result, const Command *command, Vit *vit, con
             json_pack("{sf so}", "degrees", (double)i * step, "defect", json_real_or_null(s.defect));
         printf("%8g%10.1e", (double)i * step, s.defect);
         if (task) printf(fields ? "%12.3e" : "%11.2f%%", fields ? s.mse : 100 * s.accuracy);
+        if (quarter) {
+            double pair = 100 * (scores[(i + quarter) % count].mse / s.mse - 1);
+            printf("%+14.1f%%", pair);
+            json_object_set_new(angle, "pair_percent", json_real_or_null(pair));
+        }
         putchar('\n');
         if (task)
             json_object_set_new(angle, fields ? "mse" : "accuracy",
