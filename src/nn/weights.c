@@ -38,7 +38,7 @@ double weights_bytes(const Weights *weights) {
 }
 
 void weights_allocate(Weights *weights) {
-    if (weights->values.host) return;
+    if (weights->list.items[0]->value.data) return;
     weights->values =
         mirror_new(weights->backend, weights->arena, 4 * (weights->count + 16 * weights->list.count), false);
     float *values = (float *)weights->values.host;

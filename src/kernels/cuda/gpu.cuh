@@ -73,6 +73,7 @@ void collectives_wait(Cuda *cuda);
     X(cublasLtMatmulPreferenceSetAttribute)                                                                  \
     X(cublasLtMatmulAlgoGetHeuristic)                                                                        \
     X(cublasLtMatmul)
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a member
 #define FUNCTION_POINTER(name) decltype(&::name) name;
 
 extern struct Blas { BLAS_FUNCTIONS(FUNCTION_POINTER) } blas;
