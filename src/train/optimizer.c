@@ -29,22 +29,23 @@ static Update update_of(const Job *job, const Piece *piece) {
     const Weight *weight = piece->weight;
     const Optimizer *o = job->optimizer;
     const OptimizerConfig *c = &o->config;
-    double rate = job->step->rate, number = (double)job->step->number;
+    double rate = job->step->rate * (weight->spec.role == ROLE_OUTER && c->outer_rate ? c->outer_rate : 1),
+           number = (double)job->step->number;
     Adam adam = {.beta1 = (float)c->beta1,
                  .beta2 = (float)c->beta2,
                  .epsilon = 1e-8f,
                  .correction1 = (float)(1 / (1 - pow(c->beta1, number))),
                  .correction2 = (float)(1 / (1 - pow(c->beta2, number)))};
-    return (Update){matrix_rows(weight->resident, piece->row, piece->rows),
-                    .packed = piece_is_whole(piece) ? weight->packed : (Packed){0},
-                    .keep = weight->spec.role == ROLE_PLAIN ? 1 : (float)(1 - rate * c->weight_decay),
-                    .rate = (float)rate,
-                    .gradient = job->step->gradients + weight->offset + piece->row * weight->value.cols,
-                    .gradient_scale = (float)job->step->gradient_scale,
-                    .mean = (float *)o->state.device + piece->mean,
-                    .square =
-                        optimizer_uses_muon(o, weight) ? NULL : (float *)o->state.device + piece->square,
-                    .adam = adam};
+    return (Update){
+        matrix_rows(weight->resident, piece->row, piece->rows),
+        .packed = piece_is_whole(piece) ? weight->packed : (Packed){0},
+        .keep = weight->spec.role == ROLE_PLAIN ? 1 : (float)(1 - job->step->rate * c->weight_decay),
+        .rate = (float)rate,
+        .gradient = job->step->gradients + weight->offset + piece->row * weight->value.cols,
+        .gradient_scale = (float)job->step->gradient_scale,
+        .mean = (float *)o->state.device + piece->mean,
+        .square = optimizer_uses_muon(o, weight) ? NULL : (float *)o->state.device + piece->square,
+        .adam = adam};
 }
 
 // Five Newton-Schulz steps X = a X + (b A + c A A) X, with A = X X^T on the short side, bring all singular

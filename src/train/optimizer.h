@@ -9,6 +9,7 @@ typedef enum { OPTIMIZER_MUON, OPTIMIZER_ADAMW } OptimizerKind;
 typedef struct {
     OptimizerKind kind;
     double weight_decay, beta1, beta2, momentum;
+    double outer_rate; // of embeddings and heads, as a multiple of the others'; 0 stands for 1
 } OptimizerConfig;
 
 // Rows of a weight that one rank updates, and keeps the state of. A lone process has each weight whole.
