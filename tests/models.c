@@ -54,12 +54,6 @@ void randomise(Model *model) {
     }
 }
 
-Batch *batch_alone(Arena *arena, Capacity capacity) {
-    Batch *batch = NEW(arena, Batch, 1);
-    batch_lay_out(batch, capacity, 0, NEW(arena, char, batch_lay_out(batch, capacity, 0, NULL)));
-    return batch;
-}
-
 double mean_loss(const Batch *batch) {
     double sum = 0;
     for (int64_t i = 0; i < batch->targets; i++) sum += batch->loss[i];

@@ -28,7 +28,6 @@ Parameter parameter_named(const Model *model, const char *name);
 // Gives every weight a value that matters, also those that start at zero. It depends only on the name.
 void randomise(Model *model);
 
-Batch *batch_alone(Arena *arena, Capacity capacity); // for no graph
 double mean_loss(const Batch *batch);
 
 // Of a training session that has just run. Unless `may_be_idle`, every weight must also have an effect.

@@ -134,3 +134,9 @@ void assert_stopped(Outcome outcome, int status, const char *words) {
     if (message) outcome.err = message;
     assert_refused(outcome, status, words);
 }
+
+Batch *batch_alone(Arena *arena, Capacity capacity) {
+    Batch *batch = NEW(arena, Batch, 1);
+    batch_lay_out(batch, capacity, 0, NEW(arena, char, batch_lay_out(batch, capacity, 0, NULL)));
+    return batch;
+}

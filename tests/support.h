@@ -3,6 +3,7 @@
 
 #include "base/files.h"
 #include "base/json.h"
+#include "nn/batch.h"
 
 #include <math.h>
 #include <setjmp.h>
@@ -76,3 +77,5 @@ void assert_stopped(Outcome outcome, int status, const char *words); // likewise
 // The object on the last line of stdout, and a number that it must hold.
 json_t *outcome_json(Arena *arena, Outcome outcome);
 double number_at(const json_t *object, const char *key);
+
+Batch *batch_alone(Arena *arena, Capacity capacity); // for no graph

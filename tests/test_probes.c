@@ -1,6 +1,6 @@
 // Probes: their lengths, their answers as a reader of the text would find them, and that they can be learned.
 #include "llm/probes.h"
-#include "models.h"
+#include "support.h"
 
 #include <ctype.h>
 
