@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Time Phasor's commands on a usual input and on one ten times as large; print a Markdown table.
 
-The inputs are made from a book and from noise. Needs numpy, Pillow and sentencepiece.
+The inputs are made from a book and from noise. Needs GNU time, numpy, Pillow and sentencepiece.
 """
 
 import argparse
@@ -97,8 +97,9 @@ def timed(program: Path, line: str) -> tuple[float, float]:
     """Seconds and MiB. A word that begins with @ stands for that file's text."""
     words = [Path(w[1:]).read_text() if w[0] == "@" else w for w in shlex.split(line)]
     start = time.perf_counter()
-    peak_mib = Process([str(program), *words], {}).finish().peak_mib
-    return time.perf_counter() - start, peak_mib
+    # A child of this process would count this one's memory as its own.
+    Process(["time", "-f", "%M", "-o", "peak", str(program), *words], {}).finish()
+    return time.perf_counter() - start, int(Path("peak").read_text()) / 1024
 
 
 def race_sentencepiece(program: Path, writer: Writer, megabytes: int) -> str:
