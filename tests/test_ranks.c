@@ -69,9 +69,9 @@ static void assert_same_course(const char *folder, const char *expected, double 
         const char *key;
         json_t *value;
         json_object_foreach (json_array_get(wanted, i), key, value) {
+            if (strstr(key, "seconds")) continue;
             double ours = number_at(json_array_get(got, i), key), theirs = json_number_value(value);
-            require(strstr(key, "seconds") ||
-                        fabs(ours - theirs) <= tolerance * (strstr(key, "norm") ? 10 * theirs : 1),
+            require(fabs(ours - theirs) <= tolerance * (strstr(key, "norm") ? 10 * theirs : 1),
                     "line %zu of %s has %s %.7g, not %.7g", i + 1, folder, key, ours, theirs);
         }
     }

@@ -10,9 +10,15 @@ typedef struct {
     int64_t targets;
 } Outcome;
 
-static void fill_noise(Batch *b, const Graph *graph) {
+typedef struct {
+    Model *model;
+    Capacity capacity;
+    uint64_t seed;
+} Trial;
+
+static void fill_noise(Batch *b, const Graph *graph, uint64_t seed) {
     const Capacity c = graph->capacity;
-    Random random = b->key = random_named(0, "check");
+    Random random = b->key = random_named(seed, "check");
     b->length = c.length;
     batch_add_sequence(b, (Sequence){c.length, .causal = !c.features});
     for (int64_t i = 0; i < c.length * c.features; i++) b->features[i] = (float)random_normal(&random);
@@ -23,7 +29,9 @@ static void fill_noise(Batch *b, const Graph *graph) {
     }
 }
 
-static Outcome run_on(Weights *weights, const Model *model, Arena *arena, Capacity capacity) {
+static Outcome run_on(Weights *weights, Arena *arena, Trial trial) {
+    const Model *model = trial.model;
+    const Capacity capacity = trial.capacity;
     Graph *graph = graph_new(arena, weights, capacity);
     model->build(model, graph);
     graph_plan(graph);
@@ -34,7 +42,7 @@ static Outcome run_on(Weights *weights, const Model *model, Arena *arena, Capaci
     }
     graph_allocate(graph);
     Batch *batch = graph_batch(graph);
-    fill_noise(batch, graph);
+    fill_noise(batch, graph, trial.seed);
     graph_run(graph, batch);
     Mirror gradients = {(char *)graph->gradients, (char *)graph->gradients,
                         capacity.training ? 4 * weights->capacity : 0};
@@ -44,11 +52,11 @@ static Outcome run_on(Weights *weights, const Model *model, Arena *arena, Capaci
     return (Outcome){batch->loss, capacity.training ? (float *)gradients.host : NULL, batch->targets};
 }
 
-static Outcome run_on_cpu(const Model *model, Arena *arena, Capacity capacity, Precision precision) {
-    const BackendConfig config = {DEVICE_CPU, precision, model->weights.backend->threads, .isa = ""};
+static Outcome run_on_cpu(Arena *arena, Trial trial, Precision precision) {
+    const BackendConfig config = {DEVICE_CPU, precision, trial.model->weights.backend->threads, .isa = ""};
     Weights *weights = NEW(arena, Weights, 1);
     *weights = weights_open(arena, cpu_open(arena, &config, &(Error){0}));
-    return run_on(weights, model, arena, capacity);
+    return run_on(weights, arena, trial);
 }
 
 static double distance(const float *a, const float *b, int64_t count) {
@@ -80,13 +88,25 @@ static Difference compare(Outcome got, Outcome expected, const Weights *weights)
     return worst;
 }
 
+static bool agrees(Difference *off, Trial trial) {
+    SCOPED_ARENA(scratch);
+    Weights *weights = &trial.model->weights;
+    const Outcome exact = run_on_cpu(&scratch, trial, PRECISION_FP32);
+    if (isnan(compare(exact, exact, weights).size)) return true; // damaged weights, which the run reports
+    *off = compare(run_on(weights, &scratch, trial), exact, weights);
+    const bool rounds = weights->backend->kernels->operand == BF16;
+    if (off->size <= (!rounds ? 2e-3 : trial.capacity.training ? 0.05 : 0.01)) return true;
+    // Some trained models magnify rounding, on the CPU too.
+    return off->size <=
+           compare(run_on_cpu(&scratch, trial, PRECISION_BF16), exact, weights).size * (rounds ? 4 : 0.05);
+}
+
 bool model_check(Model *model, const Graph *like, Error *error) {
     const Backend *backend = model->weights.backend;
     const Capacity c = like->capacity;
     if (!backend->discrete || model->checked >= (c.training ? BACKWARD_CHECKED : FORWARD_CHECKED))
         return true;
     model->checked = c.training ? BACKWARD_CHECKED : FORWARD_CHECKED;
-    SCOPED_ARENA(scratch);
     const Capacity small = {1,
                             c.features ? c.length : min64(c.length, CHECKED_LENGTH),
                             .targets = c.features > 0,
@@ -95,17 +115,13 @@ bool model_check(Model *model, const Graph *like, Error *error) {
                             .training = c.training,
                             .recompute = c.recompute};
     weights_fetch(&model->weights);
-    const Outcome exact = run_on_cpu(model, &scratch, small, PRECISION_FP32);
-    if (isnan(compare(exact, exact, &model->weights).size))
-        return true; // damaged weights, which the run reports
-    const Difference off = compare(run_on(&model->weights, model, &scratch, small), exact, &model->weights);
-    const bool rounds = backend->kernels->operand == BF16;
-    if (off.size <= (!rounds ? 2e-3 : c.training ? 0.05 : 0.01)) return true;
-    // Some trained models magnify rounding, on the CPU too.
-    double noise = compare(run_on_cpu(model, &scratch, small, PRECISION_BF16), exact, &model->weights).size;
-    return off.size <= noise * (rounds ? 4 : 0.05) ||
-           FAIL(error,
-                "the %s and the CPU differ on a test batch, by %.2g%% for %s; use --device cpu, and please "
+    Difference off;
+    // Rounding can change which value a maximum takes. That spoils one batch, while a wrong kernel spoils
+    // all.
+    for (uint64_t seed = 0; seed < 3; seed++)
+        if (agrees(&off, (Trial){model, small, seed})) return true;
+    return FAIL(error,
+                "the %s and the CPU differ on test batches, by %.2g%% for %s; use --device cpu, and please "
                 "report this",
                 backend->device, 100 * off.size, off.where);
 }
