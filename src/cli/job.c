@@ -136,7 +136,7 @@ double estimate_step(Trainer *trainer, double seconds, Error *error) {
 // What the current settings would achieve.
 typedef struct {
     int64_t steps;
-    double weights, data_tokens;
+    double weights, data_tokens, passes;
     double tokens_in_time, most_tokens; // that the budget allows; that the data does
     double overrun;                     // seconds past the deadline
 } Trial;
@@ -166,6 +166,7 @@ static bool try_settings(Trial *trial, const Job *job, double deadline, Error *e
     *trial = (Trial){.steps = (int64_t)fmax(1, fmin(steps, most)),
                      .weights = (double)setup.model->weights.count,
                      .data_tokens = examples * length,
+                     .passes = fmin(steps, most) * batch / examples,
                      .tokens_in_time = steps * batch * length,
                      .most_tokens = most * batch * length,
                      .overrun = overrun};
@@ -219,6 +220,9 @@ bool job_choose_sizes(const Job *job, Error *error) {
             pow((double)next.dim / (double)WIDTHS[rung], 2) * (double)next.layers / (double)s->stack.layers;
         if (!could_feed(&trial, job, growth, deadline > 0)) break;
     }
+    // This learns faster, and so also learns by heart a text that it passes over often.
+    if (!on_grids(s) && !s->init && s->recipe.optimizer.kind == OPTIMIZER_MUON && trial.passes <= 4)
+        options_preset(job->command->options, "--embedding-rate 3 --momentum 0.9 --warmup 0.02");
     double expected = deadline + trial.overrun - started;
     if (deadline > 0 && expected > budget + 1)
         note("%g seconds is too little for this model and data, so the run will take about %s; raise "

@@ -161,8 +161,6 @@ static Job *open_job(Command *command, Error *error) {
         return NULL;
     }
     apply_preset(command);
-    if (!on_grids(s) && !s->init && s->recipe.optimizer.kind == OPTIMIZER_MUON)
-        options_preset(command->options, "--embedding-rate 3 --momentum 0.9 --warmup 0.02");
     if (!s->resume && !s->dry_run && !on_grids(s) &&
         (!check_outside(s->data, s->out, error) || !check_outside(s->val_data, s->out, error)))
         return NULL;
