@@ -1,6 +1,7 @@
 """What compare.py times. Both sides take the same options."""
 
 import random
+import tempfile
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -13,6 +14,8 @@ AVX2 = {
     "ATEN_CPU_CAPABILITY": "avx2",
     "ONEDNN_MAX_CPU_ISA": "AVX2",
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    # PyTorch crashes on code that it has cached for another instruction set.
+    "TORCHINDUCTOR_CACHE_DIR": f"{tempfile.gettempdir()}/torchinductor_avx2",
 }
 
 
