@@ -1,6 +1,8 @@
 // Declares, initialises and packs weights.
 #include "nn/weights.h"
 
+#include <assert.h>
+
 Weights weights_open(Arena *arena, Backend *backend) {
     return (Weights){arena, backend, .places = json_keep(arena, json_object())};
 }
@@ -66,6 +68,7 @@ static void start(Weights *weights, uint64_t seed, bool only_optional) {
         const Weight *weight = weights->list.items[i];
         if (only_optional && !weight->spec.optional) continue;
         float *values = weight->value.data;
+        assert(values);
         EACH_PART (part, weight) {
             int64_t count = part->rows * weight->spec.cols;
             Random stream = random_named(seed, part->name);
