@@ -75,8 +75,9 @@ static Difference compare(Outcome got, Outcome expected, const Weights *weights)
     Difference worst = {distance(got.loss, expected.loss, got.targets) /
                             (distance(expected.loss, NULL, got.targets) + 1),
                         "the loss"};
-    double least = got.gradients ? 0.03 * distance(expected.gradients, NULL, weights->capacity) + 1e-30 : 0;
-    for (int64_t i = 0; got.gradients && i < weights->list.count && !isnan(worst.size); i++) {
+    if (!got.gradients || !expected.gradients) return worst;
+    double least = 0.03 * distance(expected.gradients, NULL, weights->capacity) + 1e-30;
+    for (int64_t i = 0; i < weights->list.count && !isnan(worst.size); i++) {
         const Weight *w = weights->list.items[i];
         if (w->spec.frozen) continue;
         const float *wanted = expected.gradients + w->offset;
