@@ -1,9 +1,8 @@
-// phasor encodings
+// phasor encodings: lists the registry.
 #include "cli/settings.h"
 #include "cli/terminal.h"
 
 bool command_encodings(Command *command, UNUSED Error *error) {
-
     const char *row = "%-19s%-7s%-26s%-45s%s\n";
     json_t *list = json_keep(command->arena, json_array());
     printf(row, "name", "axes", "parameters", "what it is", "guarantee");
@@ -12,7 +11,7 @@ bool command_encodings(Command *command, UNUSED Error *error) {
         json_t *axes = json_array();
         const char *text = "";
         for (int count = 1; count <= MAX_AXES; count++) {
-            if (!(e->axes >> count & 1)) continue;
+            if (!(e->axes & 1 << count)) continue;
             json_array_append_new(axes, json_integer(count));
             text = arena_format(command->arena, "%s%d ", text, count);
         }

@@ -36,7 +36,11 @@ static void build(const Model *model, Graph *graph) {
 }
 
 static bool find_digits(Llm *llm, Arena *arena, Error *error) {
-    if (!llm->tokenizer) return FAIL(error, "abacus needs a tokenizer, to tell which tokens are digits");
+    const char *name = llm->config.position.name;
+    if (!llm->tokenizer)
+        return FAIL(error,
+                    "%s needs a tokenizer, to tell which tokens are digits; put one in the model's folder",
+                    name);
     bool *digits = NEW(arena, bool, llm->config.vocab_size);
     for (int32_t id = 0; id < llm->tokenizer->vocab_size; id++) {
         SCOPED_ARENA(scratch);
@@ -44,9 +48,9 @@ static bool find_digits(Llm *llm, Arena *arena, Error *error) {
         digits[id] = text.size && isdigit(text.data[text.size - 1]);
         if (digits[id] && text.size > 1 && isdigit(text.data[text.size - 2]))
             return FAIL(error,
-                        "abacus needs a token for each digit, but this tokenizer has '%s'; use bytes or "
+                        "%s needs a token for each digit, but this tokenizer has '%s'; use bytes or "
                         "sentencepiece",
-                        text.data);
+                        name, text.data);
     }
     llm->positions.digits = digits;
     return true;
@@ -72,7 +76,7 @@ static bool open_llm(Llm *llm, Arena *arena, Error *error) {
     return stack_check(&c->stack, error) &&
            positions_open(&llm->positions, &c->position, (Grid){1, .trained = {c->length}}, &c->stack,
                           error) &&
-           (!positions_have(&llm->positions, "abacus") || find_digits(llm, arena, error));
+           (!llm->positions.reads_digits || find_digits(llm, arena, error));
 }
 
 Llm *llm_new(Arena *arena, Backend *backend, const LlmConfig *config, const Tokenizer *tokenizer,

@@ -152,7 +152,7 @@ static Tensor *attend(Stack *s, Tensor *x, bool last) {
         if (s->rotation.value)
             a.values[0] = nn_rotate(g, a.values[0], s->rotation.value, c->head_dim, s->rotation.blocks);
     }
-    if (hooks->bias) a.bias = hooks->bias(s, &a.bias_kind);
+    if (hooks->bias) a.bias = s->bias = hooks->bias(s, &a.bias_kind);
     if (hooks->values && !last) a.values[1] = hooks->values(s);
     Tensor *mixed[2];
     nn_attention(g, mixed, a);

@@ -64,8 +64,9 @@ struct Stack {
     int64_t window;              // if not 0, each run of this many rows attends to itself
 
     int64_t layer;
+    // The latest, which a hook may return again.
     Rotation rotation;
-    Tensor *kept; // the hooks' own, from layer to layer
+    Tensor *bias;
 };
 
 Tensor *stack_build(Stack *stack, Tensor *x);

@@ -46,4 +46,5 @@ const Encoding ENCODING_ABACUS = {.name = "abacus",
                                   .axes = TEXT,
                                   .other_axes = "it counts digits",
                                   .hooks.input = input,
-                                  .relative = always_relative};
+                                  .relative = always_relative,
+                                  .reads_digits = true};

@@ -7,7 +7,9 @@ typedef struct {
 
 static void fill(float *out, const Batch *batch, void *context) {
     const Slopes *table = context;
-    int64_t power = 1, needed = min64(table->offsets, batch->first_place + batch->places);
+    int64_t needed = min64(table->offsets, batch->first_place + batch->places);
+    // Heads past the largest power of two take the slopes that lie between the others'.
+    int64_t power = 1;
     while (2 * power <= table->heads) power *= 2;
     for (int64_t h = 0; h < table->heads; h++) {
         float slope = exp2f(-(float)(h < power ? 8 * (h + 1) : 8 * (h - power) + 4) / (float)power);
@@ -18,10 +20,10 @@ static void fill(float *out, const Batch *batch, void *context) {
 
 static Tensor *bias(Stack *s, BiasKind *kind) {
     *kind = BIAS_TABLE;
-    if (s->layer > 0) return s->kept;
+    if (s->layer > 0) return s->bias;
     Slopes *table = NEW(s->graph->arena, Slopes, 1);
-    *table = (Slopes){s->config->heads, max64(s->graph->capacity.length, s->graph->capacity.cache_rows)};
-    return s->kept = nn_input(s->graph, table->heads, table->offsets, fill, table);
+    *table = (Slopes){s->config->heads, distance_count(s)};
+    return nn_input(s->graph, table->heads, table->offsets, fill, table);
 }
 
 const Encoding ENCODING_ALIBI = {.name = "alibi",

@@ -34,17 +34,17 @@ double linear_squeeze(const Positions *p, Ladder ladder) {
 void fill_coordinates(Batch *batch, void *positions) {
     const Positions *p = positions;
     const Grid *grid = &p->grid;
-    for (int64_t axis = 0, stride = 1; axis < grid->axes; stride *= grid->side[axis++]) {
-        Ladder ladder = axis_ladder(p, (int)axis, batch->length);
+    int64_t stride = 1; // places between neighbours along the axis
+    for (int axis = 0; axis < grid->axes; axis++) {
+        Ladder ladder = axis_ladder(p, axis, batch->length);
         double squeeze = linear_squeeze(p, ladder);
         for (int64_t i = 0; i < batch->places; i++) {
-            int64_t place = batch->first_place + i - grid->class_token,
-                    index = on_text(p) ? place : place / stride % ladder.length + grid->shift[axis];
-            batch->coordinates[i * grid->axes + axis] =
-                place < 0 ? 0
-                          : coordinate(p->config.coordinates, (double)index, (double)ladder.length,
-                                       (double)ladder.trained) /
-                                squeeze;
+            int64_t place = batch->first_place + i - grid->class_token;
+            int64_t index = on_text(p) ? place : place / stride % ladder.length + grid->shift[axis];
+            double at = coordinate(p->config.coordinates, (double)index, (double)ladder.length,
+                                   (double)ladder.trained);
+            batch->coordinates[i * grid->axes + axis] = place < 0 ? 0 : at / squeeze;
         }
+        stride *= grid->side[axis];
     }
 }

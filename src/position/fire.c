@@ -5,6 +5,7 @@
 static Tensor *bias(Stack *s, BiasKind *kind) {
     const Positions *p = s->positions;
     int64_t heads = s->config->heads, at = 0;
+    double threshold = (double)places_or(p, clamp64(p->config.first_length / 2, 1, 512));
     const struct {
         const char *name;
         int64_t count;
@@ -12,10 +13,7 @@ static Tensor *bias(Stack *s, BiasKind *kind) {
         double scale;
     } parts[] = {
         {"fire.c", 1, {.offset = 0.1f}, 1},
-        {"fire.threshold",
-         1,
-         {.offset = 1},
-         (double)places_or(p, clamp64(p->config.first_length / 2, 1, 512))},
+        {"fire.threshold", 1, {.offset = 1}, threshold},
         {"fire.w1", FIRE_UNITS, {.deviation = 0.02f}, 1},
         {"fire.b1", FIRE_UNITS, {.offset = 0}, 1},
         {"fire.w2", heads * FIRE_UNITS, {.deviation = 0.02f}, 1},
@@ -32,10 +30,17 @@ static Tensor *bias(Stack *s, BiasKind *kind) {
     return all;
 }
 
+static bool check(const Positions *p, UNUSED const StackConfig *stack, Error *error) {
+    if (!p->draws_places && p->config.scaling.kind != SCALING_LINEAR) return true;
+    return FAIL_USAGE(error, "fire counts tokens, so it cannot follow the moved places of random-rope or of "
+                             "linear scaling; leave one out");
+}
+
 const Encoding ENCODING_FIRE = {.name = "fire",
                                 .summary = "a learned bias of the relative log distance",
                                 .parameters = "L (66 + 32 H)",
                                 .guarantee = "none",
                                 .axes = TEXT,
                                 .other_axes = CAUSAL_ONLY,
-                                .hooks.bias = bias};
+                                .hooks.bias = bias,
+                                .check = check};

@@ -32,10 +32,8 @@ static Rotation rotation(Stack *s) {
                        learned_scale(p, i % n, n), true);
     Tensor *weight = layer_weight(s, "generators", axes * heads * n, upper,
                                   (WeightSpec){.span = on_text(p) ? 1 : 2 * (float)M_PI});
-    return rotation_of(nn_rotations(s->graph,
-                                    map_values(s, weight, axes, heads * generator_width(blocks), terms),
-                                    blocks, NULL),
-                       blocks);
+    Tensor *generators = map_values(s, weight, axes, heads * generator_width(blocks), terms);
+    return rotation_of(nn_rotations(s->graph, generators, blocks, NULL), blocks);
 }
 
 static bool commutes(const Positions *p, UNUSED int axis) { return on_text(p) || block_size(p) == 2; }

@@ -23,9 +23,9 @@ static void fill_phasors(float *out, const Batch *batch, void *positions) {
 
 static Rotation rotation(Stack *s) {
     Positions *p = s->positions;
-    Blocks blocks = {p->width - p->width % pair_for_each_axis(p), 2};
-    return s->layer > 0 ? s->rotation
-                        : rotation_of(nn_input(s->graph, 0, blocks.width, fill_phasors, p), blocks);
+    if (s->layer > 0) return s->rotation;
+    Blocks blocks = pairs_by_axis(p);
+    return rotation_of(nn_input(s->graph, 0, blocks.width, fill_phasors, p), blocks);
 }
 
 static bool along_z(UNUSED const Positions *p, int axis) { return axis == 2; }

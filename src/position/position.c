@@ -8,8 +8,6 @@
 // NOLINTNEXTLINE(bugprone-macro-parentheses): `part` is declared here
 #define EACH_CHOSEN(part, p) for (const Encoding *const *part = (p)->parts; *(part); (part)++)
 
-enum { MAX_TAPE_PRODUCTS = 1 << 22 }; // a layer tabulates that many products of its weights
-
 const Encoding ENCODING_NONE = {.name = "none",
                                 .summary = "no encoding",
                                 .parameters = "0",
@@ -50,7 +48,7 @@ static void merge_hooks(Hooks *all, const Hooks *new) {
 static bool choose(Positions *p, const char *name, Error *error) {
     const Encoding *new = find(name, error);
     if (!new) return false;
-    if (!(new->axes >> p->grid.axes & 1))
+    if (!(new->axes & 1 << p->grid.axes))
         return FAIL_USAGE(error, "%s does not apply to %s: %s", name,
                           (const char *[]){"text", "images", "volumes"}[p->grid.axes - 1], new->other_axes);
     const Encoding **slot = p->parts;
@@ -64,6 +62,9 @@ static bool choose(Positions *p, const char *name, Error *error) {
                           name, new->least_width(p), p->width);
     if (!p->config.coordinates) p->config.coordinates = new->coordinates;
     merge_hooks(&p->hooks, &new->hooks);
+    p->scalable |= new->scalable;
+    p->draws_places |= new->draws_places;
+    p->reads_digits |= new->reads_digits;
     return true;
 }
 
@@ -72,12 +73,10 @@ static bool check_scaling(Positions *p, Error *error) {
     if (!scaling->kind) scaling->kind = positions_have(p, "yarn") ? SCALING_YARN : SCALING_NONE;
     if (scaling->kind == SCALING_NONE)
         return !scaling->factor || FAIL_USAGE(error, "--rope-factor needs --rope-scaling, or --pos yarn");
-    bool scalable = false;
-    EACH_CHOSEN (part, p) scalable |= (*part)->scalable;
     if (!p->hooks.rotation)
         return FAIL_USAGE(error, "%s has no rotary frequencies to scale; leave out --rope-scaling",
                           p->config.name);
-    if (!scalable && scaling->kind != SCALING_LINEAR)
+    if (!p->scalable && scaling->kind != SCALING_LINEAR)
         return FAIL_USAGE(
             error,
             "that scaling needs the fixed frequencies of rope or axial; %s takes only --rope-scaling linear",
@@ -99,11 +98,12 @@ static bool check_scaling(Positions *p, Error *error) {
 bool positions_open(Positions *p, const PositionConfig *config, Grid grid, const StackConfig *stack,
                     Error *error) {
     SCOPED_ARENA(scratch);
-    *p = (Positions){*config, grid,
-                     .width = config->rotary_share ? (int64_t)((double)stack->head_dim * config->rotary_share)
-                                                   : stack->head_dim};
+    *p = (Positions){*config, grid, .width = stack->head_dim};
+    if (config->rotary_share) p->width = (int64_t)((double)stack->head_dim * config->rotary_share);
     if (p->width < 2 || p->width % 2)
-        return FAIL(error, "the rotary part of a head must be an even number of channels, not %" PRId64,
+        return FAIL(error,
+                    "the rotary part of a head must be an even number of channels, not %" PRId64
+                    "; correct partial_rotary_factor in config.json",
                     p->width);
     if (!p->config.base) p->config.base = on_text(p) ? 10000 : 100;
     if (on_text(p) && config->coordinates && config->coordinates != COORDINATES_INDEX)
@@ -111,20 +111,10 @@ bool positions_open(Positions *p, const PositionConfig *config, Grid grid, const
     if (on_text(p)) p->config.coordinates = COORDINATES_INDEX;
     for (char *rest = arena_format(&scratch, "%s", config->name); rest;)
         if (!choose(p, strsep(&rest, "+"), error)) return false;
+    // A state needs a rotation to start from.
     if (p->hooks.values && !p->hooks.rotation && !choose(p, "rope", error)) return false;
-    if (p->hooks.values && positions_have(p, "xpos"))
-        return FAIL_USAGE(error, "tape needs one orthogonal rotation for q and k, and xpos scales them "
-                                 "apart; choose another start");
-    int64_t heads = stack->kv_heads, inner = config->tape_inner ? config->tape_inner : 4 * heads;
-    if (p->hooks.values && heads * heads * inner > MAX_TAPE_PRODUCTS)
-        return FAIL_USAGE(error,
-                          "tape's inner width times the square of its key/value heads may be at most %d; "
-                          "lower --kv-heads or --tape-inner",
-                          MAX_TAPE_PRODUCTS);
-    if (positions_have(p, "fire") &&
-        (positions_have(p, "random-rope") || config->scaling.kind == SCALING_LINEAR))
-        return FAIL_USAGE(error, "fire counts tokens, so it cannot follow the moved places of random-rope or "
-                                 "of linear scaling; leave one out");
+    EACH_CHOSEN (part, p)
+        if ((*part)->check && !(*part)->check(p, stack, error)) return false;
     if (!p->config.coordinates) p->config.coordinates = COORDINATES_CENTERED;
     if (on_text(p) && !p->config.first_length) p->config.first_length = grid.trained[0];
     return check_scaling(p, error) && (!on_text(p) || positions_check_length(p, grid.trained[0], error));
@@ -145,7 +135,7 @@ bool positions_relative(const Positions *p, int axis) {
 bool positions_depend_on_length(const Positions *p) {
     const Scaling *s = &p->config.scaling;
     return (s->kind != SCALING_NONE && !s->factor) || s->kind == SCALING_DYNAMIC ||
-           s->kind == SCALING_LONGROPE || positions_have(p, "random-rope");
+           s->kind == SCALING_LONGROPE || p->draws_places;
 }
 
 int64_t positions_reach(const Positions *p) {

@@ -43,19 +43,26 @@ typedef struct Positions Positions;
 
 enum { TEXT = 1 << 1, PLANE = 1 << 2, VOLUME = 1 << 3, ANY_AXES = TEXT | PLANE | VOLUME };
 
+// docs/encodings.md shows how to write one.
 typedef struct {
+    // `phasor encodings` prints these four.
     const char *name, *summary;
     const char *parameters; // L layers, H key heads of width d, D = width, M axes, T places, b = block
     const char *guarantee;
     int axes;
-    const char *other_axes; // why it has no others
+    const char *other_axes; // why it has no others; needed unless it has ANY_AXES
     Hooks hooks;
-    // Each may be NULL.
+
+    // The rest may be left out.
     bool (*relative)(const Positions *, int axis); // do scores ignore a shift along it?
     int64_t (*least_width)(const Positions *);     // of a head
     int64_t (*reach)(const Positions *);           // the longest text
-    Coordinates coordinates;
-    bool scalable; // its frequencies are a ladder, so that every scaling applies
+    // Refuses a model, or another part of the choice, that does not suit it.
+    bool (*check)(const Positions *, const StackConfig *, Error *);
+    Coordinates coordinates; // its default on a grid
+    bool scalable;           // its frequencies come from scaled_frequency, so that every scaling applies
+    bool draws_places;       // it replaces the coordinates, in a way that depends on the request's length
+    bool reads_digits;       // of Positions
 } Encoding;
 
 extern const Encoding *const ENCODINGS[];
@@ -64,16 +71,20 @@ extern const int64_t ENCODING_COUNT;
 struct Positions {
     PositionConfig config; // with its defaults filled in
     Grid grid;
-    const Encoding *parts[8]; // ends with NULL
-    Hooks hooks;
-    int64_t width;      // of the part of a head that may turn
-    const bool *digits; // for abacus: which tokens are digits
+    const Encoding *parts[8];                  // ends with NULL
+    Hooks hooks;                               // of all the parts
+    bool scalable, draws_places, reads_digits; // some part is or does
+    int64_t width;                             // of the part of a head that may turn
+    const bool *digits;                        // which tokens are digits, if a part reads that
 };
 
 bool positions_open(Positions *positions, const PositionConfig *config, Grid grid, const StackConfig *stack,
                     Error *error);
 bool positions_have(const Positions *positions, const char *name);
+
+// What the encodings claim, and the tests hold them to: that scores ignore a shift along this axis.
 bool positions_relative(const Positions *positions, int axis);
+
 // If so, requests of two lengths cannot share a batch.
 bool positions_depend_on_length(const Positions *positions);
 

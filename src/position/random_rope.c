@@ -28,4 +28,5 @@ const Encoding ENCODING_RANDOM_ROPE = {.name = "random-rope",
                                        .axes = TEXT,
                                        .other_axes = "it samples the places of a sequence",
                                        .hooks.rotation = rotation,
-                                       .reach = pool};
+                                       .reach = pool,
+                                       .draws_places = true};

@@ -4,11 +4,13 @@
 // the start's shift invariance survives. The two ablations named for it break that.
 #include "position/encoding.h"
 
+enum { MAX_PRODUCTS = 1 << 22 }; // a layer tabulates that many products of its weights
+
 static const WeightSpec ZERO = {0}, SMALL = {.deviation = 0.02f};
 
 static TapeVariant variant(const Stack *s) { return s->positions->config.tape; }
-static int64_t inner_width(const Stack *s) {
-    return s->positions->config.tape_inner ? s->positions->config.tape_inner : 4 * s->config->kv_heads;
+static int64_t inner_width(const Positions *p, const StackConfig *stack) {
+    return p->config.tape_inner ? p->config.tape_inner : 4 * stack->kv_heads;
 }
 static void set_state(Stack *s, Tensor *z) { s->rotation = rotation_of(z, s->rotation.blocks); }
 
@@ -43,7 +45,7 @@ static void after_attention(Stack *s, Tensor *mixed) {
 
 // Wdown diag(gate) Wup is one small matrix for each token: the gate times a table of products of the weights.
 static Tensor *mix_along_heads(Stack *s, Tensor *z, Tensor *gate, Tensor *up, Tensor *down) {
-    int64_t heads = s->config->kv_heads, inner = inner_width(s);
+    int64_t heads = s->config->kv_heads, inner = inner_width(s->positions, s->config);
     Terms ups = {0}, downs = {0};
     for (int64_t at = 0; at < heads * heads * inner; at++) { // at = (h, j, i)
         add_term(s, &downs, at, at / (heads * inner) * inner + at % inner, 1);
@@ -62,36 +64,42 @@ static Tensor *block_diagonal(Stack *s, Tensor *matrix, int64_t rows, int64_t co
     return nn_remap(s->graph, matrix, heads * rows, heads * cols, (Mapping){terms, cols, 1});
 }
 
-// z += Wdown diag(silu(Wx y)) Wup z: along the heads; or, in the ablations, along each head's channels or
-// all.
-static void after_ffn(Stack *s, Tensor *y) {
+// z + Wdown diag(silu(Wx y)) Wup z: along the heads; or, in the ablations, along each head's channels or all.
+static Tensor *position_mlp(Stack *s, Tensor *z, Tensor *y) {
     Graph *g = s->graph;
+    int64_t inner = inner_width(s->positions, s->config), heads = s->config->kv_heads;
+    int64_t copies = variant(s) == TAPE_NON_TENSORIAL ? heads : 1;
+    bool along_heads = variant(s) == TAPE_FULL || variant(s) == TAPE_MLP;
+    int64_t along = along_heads ? heads : z->cols / copies;
+    Tensor *x = layer_weight(s, "pe.x_proj.weight", inner, y->cols, SMALL);
+    Tensor *up =
+        layer_weight(s, "pe.up_proj.weight", inner, along, (WeightSpec){.shape = {2, {inner, along}}});
+    Tensor *down = layer_weight(s, "pe.down_proj.weight", along, inner,
+                                (WeightSpec){.shape = {2, {along, inner}}, .deviation = SMALL.deviation});
+    if (copies > 1) x = repeat(s, x, copies * inner, y->cols, copies, inner * y->cols);
+    Tensor *gate = nn_activate(g, nn_linear(g, (Linear){y, .weight = x}), SILU, false);
+    if (along_heads) return mix_along_heads(s, z, gate, up, down);
+    Tensor *hidden = nn_linear(g, (Linear){z, .weight = block_diagonal(s, up, inner, along, copies)});
+    Tensor *gated = nn_multiply(g, gate, hidden);
+    return nn_linear(g, (Linear){gated, block_diagonal(s, down, along, inner, copies), .base = z});
+}
+
+static void after_ffn(Stack *s, Tensor *y) {
     Tensor *z = state(s);
-    if (variant(s) != TAPE_ATTENTION) {
-        int64_t inner = inner_width(s), heads = s->config->kv_heads,
-                copies = variant(s) == TAPE_NON_TENSORIAL ? heads : 1;
-        bool equivariant = variant(s) == TAPE_FULL || variant(s) == TAPE_MLP;
-        int64_t along = equivariant ? heads : z->cols / copies;
-        Tensor *x = layer_weight(s, "pe.x_proj.weight", inner, y->cols, SMALL);
-        Tensor *up =
-            layer_weight(s, "pe.up_proj.weight", inner, along, (WeightSpec){.shape = {2, {inner, along}}});
-        Tensor *down = layer_weight(s, "pe.down_proj.weight", along, inner,
-                                    (WeightSpec){.shape = {2, {along, inner}}, .deviation = SMALL.deviation});
-        if (copies > 1) x = repeat(s, x, copies * inner, y->cols, copies, inner * y->cols);
-        Tensor *gate = nn_activate(g, nn_linear(g, (Linear){y, .weight = x}), SILU, false);
-        if (equivariant) {
-            z = mix_along_heads(s, z, gate, up, down);
-        } else {
-            Tensor *gated = nn_multiply(
-                g, gate, nn_linear(g, (Linear){z, .weight = block_diagonal(s, up, inner, along, copies)}));
-            z = nn_linear(g, (Linear){gated, block_diagonal(s, down, along, inner, copies), .base = z});
-        }
-    }
+    if (variant(s) != TAPE_ATTENTION) z = position_mlp(s, z, y);
     set_state(s, z);
-    if (s->layer == s->config->layers - 2) nn_watch(g, z); // nothing renormalises it
+    if (s->layer == s->config->layers - 2) nn_watch(s->graph, z); // nothing renormalises it
 }
 
 static bool equivariant(const Positions *p, UNUSED int axis) { return p->config.tape < TAPE_NON_EQUIVARIANT; }
+
+static bool check(const Positions *p, const StackConfig *stack, Error *error) {
+    if (stack->kv_heads * stack->kv_heads * inner_width(p, stack) <= MAX_PRODUCTS) return true;
+    return FAIL_USAGE(error,
+                      "tape's inner width times the square of its key/value heads may be at most %d; "
+                      "lower --kv-heads or --tape-inner",
+                      MAX_PRODUCTS);
+}
 
 const Encoding ENCODING_TAPE = {
     .name = "tape",
@@ -100,4 +108,5 @@ const Encoding ENCODING_TAPE = {
     .guarantee = "keeps its start's shift invariance",
     .axes = ANY_AXES,
     .hooks = {.values = values, .after_attention = after_attention, .after_ffn = after_ffn},
-    .relative = equivariant};
+    .relative = equivariant,
+    .check = check};

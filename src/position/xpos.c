@@ -26,6 +26,13 @@ static Rotation rotation(Stack *s) {
 
 static int64_t reach(UNUSED const Positions *p) { return 1 << 17; } // the scales reach 3e17
 
+static bool check(const Positions *p, UNUSED const StackConfig *stack, Error *error) {
+    if (!p->hooks.values) return true;
+    return FAIL_USAGE(
+        error,
+        "tape needs one orthogonal rotation for q and k, and xpos scales them apart; choose another start");
+}
+
 const Encoding ENCODING_XPOS = {.name = "xpos",
                                 .summary = "rope that fades with distance",
                                 .parameters = "0",
@@ -34,4 +41,5 @@ const Encoding ENCODING_XPOS = {.name = "xpos",
                                 .other_axes = "it would grow towards later places, so it needs a causal mask",
                                 .hooks.rotation = rotation,
                                 .relative = always_relative,
-                                .reach = reach};
+                                .reach = reach,
+                                .check = check};
