@@ -3,10 +3,11 @@
 
 #include "base/ranks.h"
 
+#include <limits.h>
 #include <omp.h>
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -28,30 +29,49 @@ static int read_numbers(const char *path, long *first, long *second) {
     return count;
 }
 
-int usable_cores(void) {
-    cpu_set_t allowed, cores;
-    if (getenv("OMP_NUM_THREADS") || sched_getaffinity(0, sizeof allowed, &allowed))
-        return omp_get_max_threads();
+int physical_cores(const char *root, const cpu_set_t *allowed) {
+    cpu_set_t cores;
     CPU_ZERO(&cores);
     for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
-        if (!CPU_ISSET(cpu, &allowed)) continue;
-        char path[96];
-        snprintf(path, sizeof path, "/sys/devices/system/cpu/cpu%d/topology/thread_siblings_list", cpu);
+        if (!CPU_ISSET(cpu, allowed)) continue;
+        char path[PATH_MAX];
+        snprintf(path, sizeof path, "%s/sys/devices/system/cpu/cpu%d/topology/thread_siblings_list", root,
+                 cpu);
         long first_sibling = cpu, unused;
         read_numbers(path, &first_sibling, &unused);
         CPU_SET(first_sibling, &cores);
     }
-    long quota, period;
-    int64_t share = max64(1, CPU_COUNT(&cores) / ranks.on_cores);
-    if (read_numbers("/sys/fs/cgroup/cpu.max", &quota, &period) != 2) return (int)share;
-    return (int)clamp64(quota / period / ranks.on_machine, 1, share);
+    return CPU_COUNT(&cores);
+}
+
+// A container's limits are at the top of what it sees. Those of Slurm and systemd are on the way down.
+int64_t cgroup_limit(const char *root, const char *name) {
+    char path[2 * PATH_MAX], line[PATH_MAX], group[PATH_MAX] = "";
+    snprintf(path, sizeof path, "%s/proc/self/cgroup", root);
+    FILE *file = fopen(path, "r");
+    while (file && fgets(line, sizeof line, file) && sscanf(line, "0::%[^\n]", group) != 1) continue;
+    if (file) fclose(file);
+    int64_t least = INT64_MAX;
+    for (char *end = strchr(group, 0); end; end = strrchr(group, '/')) {
+        *end = 0;
+        snprintf(path, sizeof path, "%s/sys/fs/cgroup%s/%s", root, group, name);
+        long limit, period = 1;
+        if (read_numbers(path, &limit, &period) > 0) least = min64(least, limit / period);
+    }
+    return least;
+}
+
+int usable_cores(void) {
+    cpu_set_t allowed;
+    if (getenv("OMP_NUM_THREADS") || sched_getaffinity(0, sizeof allowed, &allowed))
+        return omp_get_max_threads();
+    return (int)max64(1, min64(physical_cores("", &allowed) / ranks.on_cores,
+                               cgroup_limit("", "cpu.max") / ranks.on_machine));
 }
 
 int64_t usable_memory(void) {
     int64_t installed = (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-    long limit, unused;
-    if (read_numbers("/sys/fs/cgroup/memory.max", &limit, &unused) != 1) limit = installed;
-    return min64(limit, installed) / ranks.on_machine;
+    return min64(installed, cgroup_limit("", "memory.max")) / ranks.on_machine;
 }
 
 bool memory_check(double bytes, const char *what, const char *remedy, Error *error) {
