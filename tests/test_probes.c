@@ -1,12 +1,13 @@
 // Probes: their lengths, their answers as a reader of the text would find them, and that they can be learned.
 #include "llm/probes.h"
+#include "llm/sources.h"
 #include "support.h"
 
 #include <ctype.h>
 
 typedef struct {
     const char *prompt, *answer;
-    int64_t tokens;
+    Ids ids;
 } Written;
 
 static Written write_out(Arena *arena, const Probe *probe, int64_t number) {
@@ -21,7 +22,10 @@ static Written write_out(Arena *arena, const Probe *probe, int64_t number) {
     assert_int_equal(b->target_row[b->targets - 1], b->rows - 1);
     Bytes prompt = tokenizer_decode(probe->tokenizer, arena, b->token, b->target_row[0] + 1),
           answer = tokenizer_decode(probe->tokenizer, arena, b->target, b->targets);
-    return (Written){(const char *)prompt.data, (const char *)answer.data, b->rows + 1};
+    Written problem = {(const char *)prompt.data, (const char *)answer.data, .ids = {0}};
+    ids_append(&problem.ids, arena, b->token, b->rows);
+    PUSH(arena, problem.ids, b->target[b->targets - 1]);
+    return problem;
 }
 
 static const Tokenizer *word_tokenizer(Arena *arena) {
@@ -47,7 +51,34 @@ static void problems_fit_exactly_from_the_named_minimum_on(void **state) {
         probe.length = least - 1;
         assert_fails(probe_source(&arena, &probe, &error), "at least ");
         for (probe.length = least; probe.length < 4 * least; probe.length += 1 + (probe.length - least) / 2)
-            assert_int_equal(write_out(&arena, &probe, probe.length).tokens, probe.length);
+            assert_int_equal(write_out(&arena, &probe, probe.length).ids.count, probe.length);
+    }
+}
+
+// The first tokenizer adds a space before whatever it is given.
+static void a_question_and_its_answer_have_the_tokens_of_one_text(void **state) {
+    (void)state;
+    SCOPED_ARENA(arena);
+    Error error;
+    const Tokenizer *tokenizers[] = {tokenizer_load(&arena, "tests/fixtures/tokenizer/llama.model", &error),
+                                     tokenizer_load(&arena, "tests/fixtures/tokenizer/split.json", &error),
+                                     word_tokenizer(&arena)};
+    for (int i = 0; i < COUNT(tokenizers) * PROBE_COPY; i++) {
+        const Tokenizer *tokenizer = tokenizers[i / PROBE_COPY];
+        assert_ok(tokenizer);
+        Ids ids = write_out(&arena, &(Probe){i % PROBE_COPY, tokenizer, -1, 400, .depth = 0.5}, i).ids,
+            again = {0};
+        const char *text = (const char *)tokenizer_decode(tokenizer, &arena, ids.items, ids.count).data;
+        assert_null(strstr(text, "  "));
+        assert_ok(tokenizer_encode(tokenizer, &again, &arena, text, (int64_t)strlen(text), &error));
+        int64_t compared = 0; // from the end; the filler may begin within a word
+        while (compared < min64(ids.count, again.count) &&
+               ids.items[ids.count - 1 - compared] == again.items[again.count - 1 - compared])
+            compared++;
+        assert_contains(
+            (const char *)tokenizer_decode(tokenizer, &arena, ids.items + ids.count - compared, compared)
+                .data,
+            "Which");
     }
 }
 
@@ -115,6 +146,7 @@ static void a_small_model_learns_the_passkey(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(problems_fit_exactly_from_the_named_minimum_on),
+        cmocka_unit_test(a_question_and_its_answer_have_the_tokens_of_one_text),
         cmocka_unit_test(answers_follow_from_the_prompts),
         cmocka_unit_test(depth_places_the_key),
         cmocka_unit_test(a_small_model_learns_the_passkey),

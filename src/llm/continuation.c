@@ -3,22 +3,25 @@
 
 #include <string.h>
 
-// Some tokenizers put a space before whatever they are given, so the text is encoded after a word, whose
-// tokens are then dropped. If a token spans the join, the text is encoded alone.
+// Some tokenizers put a space before whatever they are given, so the text is encoded after a lead, whose
+// tokens are then dropped. Where a token spans the join, the next lead is tried.
 bool encode_continuation(const Tokenizer *tokenizer, Ids *ids, Arena *arena, const char *text, int64_t size,
                          Error *error) {
     SCOPED_ARENA(scratch);
     char *joined = NEW(&scratch, char, size + 1);
-    memcpy(mempcpy(joined, "a", 1), text, size);
-    Ids word = {0}, both = {0};
-    if (!tokenizer_encode(tokenizer, &word, &scratch, joined, 1, error) ||
-        !tokenizer_encode(tokenizer, &both, &scratch, joined, size + 1, error))
-        return false;
-    for (int64_t i = 0; i < word.count; i++)
-        if (i == both.count || both.items[i] != word.items[i])
-            return tokenizer_encode(tokenizer, ids, arena, text, size, error);
-    ids_append(ids, arena, both.items + word.count, both.count - word.count);
-    return true;
+    memcpy(joined + 1, text, size);
+    for (const char *lead = "a0\n"; (joined[0] = *lead); lead++) {
+        Ids alone = {0}, both = {0};
+        if (!tokenizer_encode(tokenizer, &alone, &scratch, joined, 1, error) ||
+            !tokenizer_encode(tokenizer, &both, &scratch, joined, size + 1, error))
+            return false;
+        int64_t same = 0;
+        while (same < min64(alone.count, both.count) && alone.items[same] == both.items[same]) same++;
+        if (same < alone.count) continue;
+        ids_append(ids, arena, both.items + same, both.count - same);
+        return true;
+    }
+    return tokenizer_encode(tokenizer, ids, arena, text, size, error);
 }
 
 void ids_append(Ids *ids, Arena *arena, const int32_t *tokens, int64_t count) {

@@ -9,7 +9,7 @@ int64_t batch_add_tokens(Batch *batch, const int32_t *tokens, int64_t count, int
 
 // continuation.c
 
-// Appends the ids of text that follows other text, from a space or a punctuation mark on.
+// Appends the ids of text that follows other text, so that no space is added before it.
 bool encode_continuation(const Tokenizer *tokenizer, Ids *ids, Arena *arena, const char *text, int64_t size,
                          Error *error);
 void ids_append(Ids *ids, Arena *arena, const int32_t *tokens, int64_t count);
