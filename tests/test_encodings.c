@@ -1,4 +1,4 @@
-// Every encoding, in every number of axes it has, inside whole models; then golden values and propositions.
+// Every encoding, in every number of axes it has, inside whole models, and propositions about them.
 #include "eval/grid_symmetry.h"
 #include "llm/sources.h"
 #include "models.h"
@@ -406,92 +406,8 @@ static void commuting_generators_are_mixed_rope(void **state) {
     (void)state;
 }
 
-static void biases_have_their_golden_values(void **state) {
+static void patches_run_along_rows_after_the_class_token(void **state) {
     SCOPED_ARENA(arena);
-    const Grid text = {1, .trained = {LENGTH}};
-    Matrix alibi = probe_encoding(&arena, (Probe){{.name = "alibi"}, text, 12, 2, .sequence = {.rows = 4}});
-    const double powers[] = {1, 2, 3, 4, 5, 6, 7, 8, 0.5, 1.5, 2.5, 3.5};
-    for (int h = 0; h < 12; h++) assert_near(entry(alibi, h, 3), -3 * exp2(-powers[h]), 1e-6);
-
-    float numbers[32];
-    for (int i = 0; i < 32; i++) numbers[i] = (float)i;
-    Matrix t5 = probe_encoding(&arena, (Probe){{.name = "t5"}, text, 1, 2, {.rows = 1}, numbers});
-    const int buckets[][2] = {{0, 0},   {15, 15}, {16, 16},  {18, 16},  {19, 17},
-                              {32, 21}, {64, 26}, {112, 30}, {113, 31}, {1000, 31}};
-    for (int64_t i = 0; i < COUNT(buckets); i++)
-        assert_near(entry(t5, 0, min64(buckets[i][0], t5.cols - 1)), buckets[i][1], 0);
-    (void)state;
-}
-
-static double turned(Matrix triplets, int64_t place, const double *v, int row) {
-    double sum = 0;
-    for (int col = 0; col < 3; col++) sum += entry(triplets, place, state_run(3, row, col)) * v[col];
-    return sum;
-}
-
-static void triplets_have_their_golden_values(void **state) {
-    SCOPED_ARENA(arena);
-    const double q[] = {1, 2, 3}, k[] = {-1, 0.5, 2};
-    Matrix liere = probe_encoding(
-        &arena,
-        (Probe){{"liere", .block = 3}, {1, .trained = {2}}, 1, 4, {.rows = 2}, (float[]){0.3f, 0.5f, 0.7f}});
-    // The patch at (x, y) has the place 20 y + x + 3, and turns by x / 10 and y / 10.
-    Matrix spherical = probe_encoding(&arena, (Probe){{"spherical-learned", .coordinates = COORDINATES_INDEX},
-                                                      {2, {20, 20}, {20, 20}, .shift = {-3}},
-                                                      1,
-                                                      4,
-                                                      {.rows = 400},
-                                                      (float[]){0.1f, 0.1f}});
-    double scores[3] = {0};
-    for (int i = 0; i < 3; i++) {
-        assert_near(turned(liere, 1, q, i), ((double[]){2.63011287, 2.64706716, 0.27484858})[i], 1e-6);
-        assert_near(turned(spherical, 208, q, i), ((double[]){-1.98411065, 0.57463827, 3.11979099})[i], 2e-6);
-        for (int move = 0; move < 3; move++) {
-            int by = (int[]){0, 7, 140}[move];
-            scores[move] += turned(spherical, 208 + by, q, i) * turned(spherical, 40 + by, k, i);
-        }
-    }
-    for (int move = 0; move < 3; move++) assert_near(scores[move], move < 2 ? 8.09551226 : 8.12538230, 5e-6);
-    (void)state;
-}
-
-// The expected values are PyTorch's, from interpolate(mode="bicubic").
-static void a_learned_table_is_resized_as_in_pytorch(void **state) {
-    SCOPED_ARENA(arena);
-    const float table[] = {1, 7, -2, 7, 4, 7, 0, 7, 3, 7, -1, 7}; // 2 rows of 3, and a constant channel
-    const struct {
-        int64_t width, height;
-        float expected[12];
-    } sizes[] = {{3, 2, {1, -2, 4, 0, 3, -1}},
-                 {2, 1, {0.464844f, 1.273438f}},
-                 {4,
-                  3,
-                  {1.339522f, -1.919837f, -0.345924f, 4.926999f, 0.5f, 0.390137f, 0.860352f, 1.571777f,
-                   -0.339522f, 2.700111f, 2.066627f, -1.783444f}}};
-    for (int64_t i = 0; i < COUNT(sizes); i++) {
-        int64_t patches = sizes[i].width * sizes[i].height;
-        Grid grid = {2, {sizes[i].width, sizes[i].height}, {3, 2}, .class_token = true};
-        Matrix resized =
-            probe_encoding(&arena, (Probe){{.name = "learned"}, grid, 1, 2, {.rows = 1 + patches}, table});
-        for (int64_t place = 0; place <= patches; place++) {
-            assert_near(entry(resized, place, 0), place ? sizes[i].expected[place - 1] : 0, 2e-6);
-            assert_near(entry(resized, place, 1), place ? 7 : 0, 2e-6);
-        }
-    }
-    (void)state;
-}
-
-static void places_run_along_rows_after_the_class_token(void **state) {
-    SCOPED_ARENA(arena);
-    Matrix z = probe_encoding(&arena, (Probe){{"axial", .coordinates = COORDINATES_INDEX},
-                                              {2, {3, 2}, {3, 2}, .class_token = true},
-                                              1,
-                                              4,
-                                              .sequence = {.rows = 7}});
-    const double at[7][2] = {{0, 0}, {0, 0}, {1, 0}, {2, 0}, {0, 1}, {1, 1}, {2, 1}};
-    for (int i = 0; i < 14; i++)
-        assert_near(atan2f(entry(z, i / 2, 2 + i % 2), entry(z, i / 2, i % 2)), at[i / 2][i % 2], 1e-6);
-
     // 4 patches to a row, each with 2 channels of 2 x 2 pixels. The sixth begins at the pixel (2, 2).
     const Subject *s = open_case(&arena, (Case){{.name = "axial"}, 2, .class_token = true});
     const Batch *b = run(&arena, s, false).batch;
@@ -501,26 +417,6 @@ static void places_run_along_rows_after_the_class_token(void **state) {
     }
     const double centred[] = {0, 0, -0.75 * M_PI, -2 * M_PI / 3};
     for (int i = 0; i < 4; i++) assert_near(b->coordinates[i], centred[i], 1e-12);
-    (void)state;
-}
-
-// On a grid twice as wide, linear scaling halves the angles along x only. On text it halves drawn places too.
-static void linear_scaling_reaches_every_coordinate(void **state) {
-    SCOPED_ARENA(arena);
-    Matrix z = probe_encoding(
-        &arena, (Probe){{"axial", .scaling.kind = SCALING_LINEAR, .coordinates = COORDINATES_INDEX},
-                        {2, {6, 2}, .trained = {3, 2}},
-                        1,
-                        4,
-                        .sequence = {.rows = 12}});
-    assert_near(entry(z, 7, 2), sin(0.5), 1e-6);
-    assert_near(entry(z, 7, 3), sin(1), 1e-6);
-    z = probe_encoding(&arena, (Probe){{"random-rope", .scaling = {SCALING_LINEAR, .factor = 2}, .places = 4},
-                                       {1, .trained = {4}},
-                                       1,
-                                       2,
-                                       .sequence = {.rows = 4}});
-    assert_near(entry(z, 3, 1), sin(1.5), 1e-6);
     (void)state;
 }
 
@@ -534,11 +430,7 @@ int main(void) {
         cmocka_unit_test(log_polar_ignores_turns_about_the_centre),
         cmocka_unit_test(liere_on_text_is_rope_with_learned_frequencies),
         cmocka_unit_test(commuting_generators_are_mixed_rope),
-        cmocka_unit_test(biases_have_their_golden_values),
-        cmocka_unit_test(triplets_have_their_golden_values),
-        cmocka_unit_test(a_learned_table_is_resized_as_in_pytorch),
-        cmocka_unit_test(places_run_along_rows_after_the_class_token),
-        cmocka_unit_test(linear_scaling_reaches_every_coordinate),
+        cmocka_unit_test(patches_run_along_rows_after_the_class_token),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -20,7 +20,7 @@ static Llm *new_llm(Arena *arena, const char *encoding, BackendConfig machine) {
                         .bos = -1};
     llm_choose_family(&config, false);
     config.position.name = encoding;
-    machine.device = DEVICE_CPU, machine.threads = 2;
+    machine.device = DEVICE_CPU, machine.threads = machine.threads ? machine.threads : 2;
     Backend *backend = backend_open(arena, &machine, &error);
     assert_ok(backend);
     Llm *llm = llm_new(arena, backend, &config, NULL, &error);
@@ -50,7 +50,6 @@ static void assert_greedy(Llm *llm, Ids ids, int64_t prompt) {
     SCOPED_ARENA(arena);
     Error error;
     Session s;
-    assert_int_equal(ids.count, prompt + NEW_TOKENS);
     assert_ok(model_start(&s, &llm->model, &arena, (Capacity){1, ids.count - 1, .logits = VOCAB}, &error));
     batch_add_sequence(s.batch, (Sequence){ids.count - 1, .causal = true});
     for (int64_t i = 0; i < ids.count - 1; i++)
@@ -77,9 +76,34 @@ static void test_batched_and_chunked_generation_equals_whole_passes(void **state
         Paces paces = {0};
         assert_ok(llm_generate(prompts, COUNT(prompts), &arena, llm, &(Sampling){NEW_TOKENS, .paces = &paces},
                                &error));
-        for (int64_t i = 0; i < COUNT(lengths); i++) assert_greedy(llm, prompts[i], lengths[i]);
+        for (int64_t i = 0; i < COUNT(lengths); i++) {
+            assert_int_equal(prompts[i].count, lengths[i] + NEW_TOKENS);
+            assert_greedy(llm, prompts[i], lengths[i]);
+        }
         assert_int_equal(paces.prefill.tokens, total);
         assert_int_equal(paces.decoding.tokens, COUNT(lengths) * (NEW_TOKENS - 1));
+    }
+}
+
+// The prompt is within the original length, and the text ends at twice that.
+static void test_one_scaling_serves_the_whole_request(void **state) {
+    (void)state;
+    const Scaling scalings[] = {{SCALING_DYNAMIC, 2, .original_length = 64},
+                                {SCALING_NTK, .original_length = 64},
+                                {SCALING_LINEAR, .original_length = 64},
+                                {SCALING_LLAMA3, .original_length = 64}};
+    for (int64_t i = 0; i < COUNT(scalings); i++) {
+        SCOPED_ARENA(arena);
+        Error error;
+        Llm *llm = new_llm(&arena, "rope", (BackendConfig){.precision = PRECISION_FP32, .threads = 1});
+        llm->positions.config.scaling = scalings[i];
+        Ids prompts[4];
+        for (int64_t p = 0; p < COUNT(prompts); p++) prompts[p] = text(&arena, 60, 0, p);
+        assert_ok(llm_generate(prompts, COUNT(prompts), &arena, llm, &(Sampling){.max_tokens = 68}, &error));
+        for (int64_t p = 0; p < COUNT(prompts); p++) {
+            assert_int_equal(prompts[p].count, 128);
+            assert_greedy(llm, prompts[p], 60);
+        }
     }
 }
 
@@ -223,6 +247,7 @@ static void test_samples_follow_their_distribution(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_batched_and_chunked_generation_equals_whole_passes),
+        cmocka_unit_test(test_one_scaling_serves_the_whole_request),
         cmocka_unit_test(test_a_sample_does_not_depend_on_the_other_prompts),
         cmocka_unit_test(test_shared_prefixes_and_batches_score_as_rows_alone),
         cmocka_unit_test(test_rows_of_any_length_can_share_one_scaling),

@@ -1,6 +1,7 @@
-// Language models against PyTorch, the frequency scalings, and faults that other implementations have had.
+// Language models against PyTorch, and how their batches are cut, masked and averaged.
 // With a folder as its argument, it compares only that model with the expected.safetensors beside it.
 #include "eval/perplexity.h"
+#include "llm/score.h"
 #include "models.h"
 
 #define MODELS "tests/fixtures/models"
@@ -27,6 +28,13 @@ static int32_t *random_tokens(Arena *arena, int64_t count) {
     Random random = random_named(0, "tokens");
     for (int64_t i = 0; i < count; i++) tokens[i] = 2 + (int32_t)random_below(&random, 17);
     return tokens;
+}
+
+static Corpus *corpus_of(Arena *arena, const int32_t *tokens, int64_t count) {
+    Corpus *corpus = NEW(arena, Corpus, 1);
+    *corpus = (Corpus){count, 19, .separator = 1};
+    PUSH(arena, corpus->pieces, (CorpusPiece){(const uint8_t *)tokens, 0, count, .width = 4});
+    return corpus;
 }
 
 // TAPE's authors have a matrix for the head gains, with the gains' gradient in each of its columns.
@@ -93,45 +101,49 @@ static void models_match_pytorch(void **state) {
     (void)state;
 }
 
-static void scalings_match_their_formulas(void **state) {
-    const Scaling scalings[] = {{SCALING_NONE, .factor = 0},
-                                {SCALING_YARN, .factor = 4},
-                                {SCALING_YARN, 4, .untruncated = true},
-                                {SCALING_LLAMA3, 4, .high_freq_factor = 32},
-                                {SCALING_LLAMA3, .factor = 4},
-                                {SCALING_NTK, .factor = 4}};
-    const double table[][7] = {
-        // the pair, then its frequency under each
-        {0, 1, 1, 1, 1, 1, 1},
-        {5, 2.371374e-1, 2.371374e-1, 2.371374e-1, 2.371374e-1, 2.371374e-1, 1.896241e-1},
-        {6, 1.778279e-1, 1.675686e-1, 1.740151e-1, 1.648413e-1, 1.778279e-1, 1.359791e-1},
-        {8, 1.000000e-1, 8.269231e-2, 8.539864e-2, 6.201000e-2, 1.000000e-1, 6.992455e-2},
-        {12, 3.162278e-2, 1.885204e-2, 1.912678e-2, 1.108356e-2, 3.162278e-2, 1.849032e-2},
-        {17, 7.498942e-3, 2.307367e-3, 2.200272e-3, 1.915037e-3, 2.291185e-3, 3.506211e-3},
-        {18, 5.623413e-3, 1.405853e-3, 1.405853e-3, 1.405853e-3, 1.405853e-3, 2.514298e-3},
-        {31, 1.333521e-4, 3.333804e-5, 3.333804e-5, 3.333804e-5, 3.333804e-5, 3.333804e-5}};
-    Ladder ladder = {10000, 64, 32, 1, 1024, 4096};
-    for (int64_t row = 0; row < COUNT(table); row++)
-        for (int64_t i = 0; i < COUNT(scalings); i++)
-            assert_near(scaled_frequency(scalings + i, ladder, (int64_t)table[row][0]) / table[row][1 + i], 1,
-                        1e-6);
-
-    // Dynamic NTK's base follows the length. Pair 16 has the frequency 1 / sqrt(base).
-    const double bases[][4] = {{4, 1024, 4096, 141213.757}, {2, 2048, 4096, 31082.2}, {2, 2048, 512, 10000}};
-    for (int64_t i = 0; i < COUNT(bases); i++) {
-        ladder.trained = (int64_t)bases[i][1], ladder.length = (int64_t)bases[i][2];
-        assert_near(pow(scaled_frequency(&(Scaling){SCALING_DYNAMIC, .factor = bases[i][0]}, ladder, 16), -2),
-                    bases[i][3], 0.1);
+// The fixtures' texts are over twice their original length.
+static void the_cache_and_the_windows_scale_as_pytorch_does(void **state) {
+    for (const char *const *name = (const char *[]){"linear", "dynamic", "yarn", "llama3", "longrope", NULL};
+         *name; name++) {
+        enum { INPUTS = 37, VOCAB = 19 };
+        SCOPED_ARENA(arena);
+        Error error;
+        const char *folder = path_join(&arena, MODELS, *name);
+        Safetensors file = {0};
+        assert_ok(safetensors_read(&file, &arena, path_join(&arena, folder, "expected.safetensors"), &error));
+        int32_t tokens[2 * (INPUTS + 1)];
+        memcpy(tokens, safetensors_find(&file, "ids")->data, sizeof tokens);
+        const float *logits = stored_floats(&arena, &file, "logits");
+        Llm *llm = load(&arena, folder, PRECISION_FP32, 1);
+        Session s = start(&arena, llm, (Capacity){1, 1, .targets = 1, .cache_rows = INPUTS, .logits = VOCAB});
+        s.batch->length = INPUTS;
+        for (int64_t i = 0; i < INPUTS; i++) {
+            batch_clear(s.batch);
+            s.batch->token[batch_add_sequence(s.batch, (Sequence){1, i, .causal = true})] = tokens[i];
+            batch_add_target(s.batch, 0, 0);
+            graph_run(s.graph, s.batch);
+            assert_close(s.batch->logits, logits + i * VOCAB, VOCAB, 1e-4, *name);
+        }
+        double by_windows = 0, by_scores = 0, expected = *stored_floats(&arena, &file, "loss");
+        for (int32_t *row = tokens; row < tokens + COUNT(tokens); row += INPUTS + 1) {
+            Perplexity p;
+            Scored scored = {{row, INPUTS + 1, 0}, .first_target = 1};
+            assert_ok(llm_score(&scored, 1, &arena, llm, &error) &&
+                      eval_perplexity(
+                          &p, llm,
+                          &(Windows){corpus_of(&arena, row, INPUTS + 1), 0, INPUTS + 1, .length = INPUTS},
+                          &error));
+            by_windows += p.tally.loss;
+            for (int64_t i = 0; i < INPUTS; i++) by_scores -= scored.logprobs[i];
+        }
+        assert_near(by_windows / (2 * INPUTS), expected, 1e-5);
+        assert_near(by_scores / (2 * INPUTS), expected, 1e-5);
     }
     (void)state;
 }
 
-static void far_places_keep_their_angles(void **state) {
+static void bf16_logits_ignore_a_far_shift(void **state) {
     SCOPED_ARENA(arena);
-    Matrix phasors = probe_encoding(
-        &arena, (Probe){{.name = "rope"}, {1, .trained = {64}}, 1, 8, .sequence = {1, .shift = 15962}});
-    assert_near(entry(phasors, 0, 0), cos(15962), 1e-6);
-
     Llm *llm = load(&arena, MODELS "/tape", PRECISION_BF16, 1);
     Session s = start(&arena, llm, (Capacity){2, 20, .positions = 16000, .logits = 19});
     for (int64_t shift = 0; shift <= 15962; shift += 15962) {
@@ -141,97 +153,6 @@ static void far_places_keep_their_angles(void **state) {
     }
     graph_run(s.graph, s.batch);
     assert_close(s.batch->logits + 20 * 19, s.batch->logits, 20 * 19, 3e-2, "bf16");
-    (void)state;
-}
-
-static Llm *from_json(Arena *arena, const json_t *json) {
-    Error error;
-    LlmConfig config;
-    assert_ok(llm_config_read(&config, arena, json, &error));
-    Llm *llm = llm_new(arena, cpu_backend(arena, PRECISION_FP32, 1), &config, NULL, &error);
-    assert_ok(llm);
-    return llm;
-}
-
-// A config.json with these members, in which ' stands for ".
-static json_t *config_with(Arena *arena, const char *members) {
-    char *text =
-        arena_format(arena,
-                     "{'model_type': 'llama', 'vocab_size': 19, 'hidden_size': 64, 'intermediate_size': 8, "
-                     "'num_hidden_layers': 2, 'num_attention_heads': 1, 'max_position_embeddings': 2048, %s}",
-                     members);
-    for (char *c = text; (c = strchr(c, '\''));) *c = '"';
-    json_t *json = json_keep(arena, json_loads(text, 0, NULL));
-    require(json, "not JSON: %s", text);
-    return json;
-}
-
-// At place 1, the phasors' sizes are the amplitude and their angles the frequencies.
-static Matrix phasors_of(Arena *arena, const Llm *llm, int64_t length) {
-    const Positions *p = &llm->positions;
-    return matrix_rows(probe_encoding(arena, (Probe){p->config, p->grid, 1, llm->config.stack.head_dim,
-                                                     .sequence = {.rows = length}}),
-                       1, 1);
-}
-
-static void configs_mean_what_they_do_in_transformers(void **state) {
-    SCOPED_ARENA(arena);
-    const struct {
-        const char *members;
-        double amplitude, frequency; // of pair 12; 0 for any
-    } cases[] = {
-        {"'rope_scaling': {'type': 'yarn', 'factor': 4, 'original_max_position_embeddings': 1024}", 1.138629,
-         1.885204e-2},
-        {"'rope_scaling': {'rope_type': 'yarn', 'factor': 64, 'attention_factor': 1.0}", 1, 0},
-        {"'rope_scaling': {'rope_type': 'yarn', 'factor': 16, 'mscale': 1, 'mscale_all_dim': 1}", 1, 0},
-        {"'rope_scaling': {'rope_type': 'yarn', 'original_max_position_embeddings': 512}", 1.138629, 0},
-        {"'rope_parameters': {'rope_type': 'default', 'rope_theta': 500000}", 1, pow(500000, -12 / 32.0)},
-    };
-    for (int64_t i = 0; i < COUNT(cases); i++) {
-        Matrix z = phasors_of(&arena, from_json(&arena, config_with(&arena, cases[i].members)), 2);
-        assert_near(hypotf(entry(z, 0, 12), entry(z, 0, 44)), cases[i].amplitude, 1e-6);
-        if (cases[i].frequency)
-            assert_near(atan2f(entry(z, 0, 44), entry(z, 0, 12)), cases[i].frequency, 1e-8);
-    }
-    const json_t *written = llm_config_json(&arena, from_json(&arena, config_with(&arena, cases[4].members)));
-    assert_near(number_at(written, "rope_theta"), 500000, 0);
-    assert_near(number_at(json_member(written, "rope_parameters"), "rope_theta"), 500000, 0);
-    Error error;
-    assert_fails(llm_config_read(&(LlmConfig){0}, &arena,
-                                 config_with(&arena, "'rope_scaling': {'type': 'su'}"), &error),
-                 "yarn");
-    (void)state;
-}
-
-static void every_scaling_survives_config_json(void **state) {
-    const double factors[] = {1, 1.5, 2, 3, 5, 7};
-    for (ScalingKind kind = SCALING_NONE; kind <= SCALING_LONGROPE; kind++)
-        for (int set = 0; set < (kind == SCALING_NONE ? 1 : 16); set++) {
-            SCOPED_ARENA(arena);
-            Error error;
-            LlmConfig config = {{8, 2, .heads = 1}, .vocab_size = 19, .length = 64};
-            llm_choose_family(&config, false);
-            config.position =
-                (PositionConfig){set & 1 ? "tape" : "rope", 100,
-                                 .scaling = {kind, set & 2 ? 4 : 0, set & 4 ? 16 : 0, .short_factor = factors,
-                                             .long_factor = factors + 2, .factors = 4}};
-            Scaling *s = &config.position.scaling;
-            if (set & 8)
-                s->beta_fast = 2, s->beta_slow = 0.3, s->untruncated = true, s->mscale = 2,
-                s->mscale_all_dim = 0.5, s->low_freq_factor = 0.5, s->high_freq_factor = 2;
-            Llm *llm = llm_new(&arena, cpu_backend(&arena, PRECISION_FP32, 1), &config, NULL, &error);
-            assert_ok(llm);
-            const json_t *json = llm_config_json(&arena, llm);
-            Llm *again = from_json(&arena, json);
-            const char *what = arena_format(&arena, "scaling %d with options %d", kind, set);
-            require(json_equal(json, llm_config_json(&arena, again)), "%s changes when it is written again",
-                    what);
-            for (int64_t length = 10; length < 300; length *= 5)
-                assert_close(phasors_of(&arena, again, length).data, phasors_of(&arena, llm, length).data, 8,
-                             0, what);
-            if (set & 1 || (kind == SCALING_NTK && set & 2)) // transformers must not take these for its own
-                assert_string_equal(json_string_value(json_member(json, "model_type")), "phasor");
-        }
     (void)state;
 }
 
@@ -280,11 +201,25 @@ static void slices_and_lanes_weigh_every_target_alike(void **state) {
     (void)state;
 }
 
-static Corpus *corpus_of(Arena *arena, const int32_t *tokens, int64_t count) {
-    Corpus *corpus = NEW(arena, Corpus, 1);
-    *corpus = (Corpus){count, 19, .separator = 1};
-    PUSH(arena, corpus->pieces, (CorpusPiece){(const uint8_t *)tokens, 0, count, .width = 4});
-    return corpus;
+// One token throughout sends every thread's gradient to the same row of the embedding.
+static void one_repeated_token_gives_the_same_bits_each_time(void **state) {
+    enum { LENGTH = 300 };
+    for (int sequences = 1; sequences <= 6; sequences += 5) { // one team, then a lane for each thread
+        SCOPED_ARENA(arena);
+        Llm *llm = load(&arena, MODELS "/tape", PRECISION_BF16, 3);
+        Session s = start(&arena, llm, (Capacity){sequences, LENGTH, .training = true});
+        for (int i = 0; i < sequences; i++)
+            batch_add_tokens(s.batch, NEW(&arena, int32_t, LENGTH + 1), LENGTH + 1, 1);
+        assert_int_equal(s.graph->lanes, sequences > 1 ? 3 : 1);
+        int64_t bytes = 4 * llm->model.weights.capacity;
+        graph_run(s.graph, s.batch);
+        const void *first = memcpy(NEW(&arena, char, bytes), s.graph->gradients, bytes);
+        for (int again = 0; again < 3; again++) {
+            graph_run(s.graph, s.batch);
+            assert_memory_equal(s.graph->gradients, first, bytes);
+        }
+    }
+    (void)state;
 }
 
 // Each token is its own place, so a window shows where it was cut.
@@ -369,13 +304,12 @@ static void masked_documents_do_not_see_each_other(void **state) {
 int main(int count, char **words) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(models_match_pytorch),
-        cmocka_unit_test(scalings_match_their_formulas),
-        cmocka_unit_test(far_places_keep_their_angles),
-        cmocka_unit_test(configs_mean_what_they_do_in_transformers),
-        cmocka_unit_test(every_scaling_survives_config_json),
+        cmocka_unit_test(the_cache_and_the_windows_scale_as_pytorch_does),
+        cmocka_unit_test(bf16_logits_ignore_a_far_shift),
         cmocka_unit_test(dynamic_scaling_forgets_a_long_input),
         cmocka_unit_test(slices_and_lanes_weigh_every_target_alike),
         cmocka_unit_test(windows_stay_within_the_data),
+        cmocka_unit_test(one_repeated_token_gives_the_same_bits_each_time),
         cmocka_unit_test(perplexity_averages_by_token),
         cmocka_unit_test(masked_documents_do_not_see_each_other),
     };

@@ -192,6 +192,30 @@ static void only_harmless_tensors_may_be_added(void **state) {
     assert_like_transformers(&arena, folder, "gpt2", 2e-5);
 }
 
+static void a_tied_model_needs_no_head_and_no_metadata(void **state) {
+    (void)state;
+    SCOPED_ARENA(arena);
+    Error error;
+    const char *folder = copy_of(&arena, "mistral"), *out = scratch_folder(&arena);
+    Bytes bytes;
+    assert_ok(file_map(&bytes, &arena, MODELS "mistral/model.safetensors", &error));
+    char *copy = memcpy(NEW(&arena, char, bytes.size + 1), bytes.data, bytes.size),
+         *metadata = strstr(copy + 8, "\"__metadata__\"");
+    require(metadata, "the fixture has no metadata to remove");
+    memset(metadata, ' ', strstr(metadata, "},") + 2 - metadata);
+    scratch_file(&arena, folder, "model.safetensors", copy, bytes.size);
+    assert_like_transformers(&arena, folder, "mistral", 2e-5);
+    phasor_ok(&arena, "export %s --out %s", folder, out);
+    for (int exported = 0; exported < 2; exported++) {
+        Safetensors file = {0};
+        assert_ok(safetensors_read(&file, &arena,
+                                   path_join(&arena, exported ? out : folder, "model.safetensors"), &error));
+        assert_null(safetensors_find(&file, "lm_head.weight"));
+        const char *format = json_string_value(json_member(file.metadata, "format"));
+        assert_string_equal(format ? format : "none", exported ? "pt" : "none");
+    }
+}
+
 static LlmFolder opened(Arena *arena, const char *path) {
     Error error;
     LlmFolder folder;
@@ -311,6 +335,7 @@ int main(void) {
         cmocka_unit_test(export_loses_nothing),
         cmocka_unit_test(what_is_not_computed_is_refused_by_name),
         cmocka_unit_test(only_harmless_tensors_may_be_added),
+        cmocka_unit_test(a_tied_model_needs_no_head_and_no_metadata),
         cmocka_unit_test(stop_tokens_come_from_both_files),
         cmocka_unit_test(the_tokenizer_decides_what_goes_first),
         cmocka_unit_test(a_tokenizer_keeps_its_chat_format),
