@@ -183,12 +183,15 @@ static void each_encoding_keeps_its_claims(void **state) {
         for (int axes = 1; axes <= MAX_AXES; axes++) {
             SCOPED_ARENA(arena);
             Error error;
-            PositionConfig position = {.name = ENCODINGS[i]->name};
-            if (ENCODINGS[i]->axes >> axes & 1)
+            const Encoding *e = ENCODINGS[i];
+            require(e->summary && e->parameters && e->guarantee && (e->other_axes || e->axes == ANY_AXES),
+                    "%s needs a summary, parameters, a guarantee, and other_axes unless it has ANY_AXES",
+                    e->name);
+            PositionConfig position = {.name = e->name};
+            if (e->axes >> axes & 1)
                 check_everything(position, axes);
             else
-                assert_fails(try_case(&arena, (Case){position, .axes = axes}, &error),
-                             ENCODINGS[i]->other_axes);
+                assert_fails(try_case(&arena, (Case){position, .axes = axes}, &error), e->other_axes);
         }
     (void)state;
 }

@@ -23,15 +23,11 @@ static void fill_frequencies(float *out, const Batch *batch, void *context) {
     }
 }
 
-static Blocks axial_blocks(const Positions *p) {
-    return (Blocks){p->width - p->width % pair_for_each_axis(p), 2};
-}
-
 static Rotation fixed_rotation(Stack *s, bool uniform) {
     if (s->layer > 0) return s->rotation;
     Fixed *fixed = NEW(s->graph->arena, Fixed, 1);
     *fixed = (Fixed){s->positions, uniform, 1};
-    Blocks blocks = axial_blocks(s->positions);
+    Blocks blocks = pairs_by_axis(s->positions);
     Tensor *frequencies =
         nn_input(s->graph, s->positions->grid.axes, blocks.width / 2, fill_frequencies, fixed);
     return rotation_of(nn_rotations(s->graph, frequencies, blocks, &fixed->amplitude), blocks);
@@ -42,7 +38,7 @@ static Rotation uniform_rotation(Stack *s) { return fixed_rotation(s, true); }
 
 static Rotation learned_rotation(Stack *s) {
     const Positions *p = s->positions;
-    Blocks blocks = axial_blocks(p);
+    Blocks blocks = pairs_by_axis(p);
     int64_t heads = rotation_heads(s), axes = p->grid.axes, pairs = blocks.width / 2, count = pairs / axes;
     Terms terms = {0};
     for (int64_t i = 0; i < heads * pairs; i++)
