@@ -1,12 +1,11 @@
 // Whole studies, as users run them.
+#include "base/lock.h"
 #include "base/safetensors.h"
 #include "image_files.h"
 
-#include <fcntl.h>
 #include <glob.h>
 #include <math.h>
 #include <signal.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #define TINY "--dim 16 --layers 2 --heads 2 --batch-size 4 --precision fp32 "
@@ -164,11 +163,11 @@ static void a_file_spans_domains_and_survives_divergence(void **state) {
 
 // Children hold the lock on their run until they end.
 static void wait_for_lock(const char *folder) {
-    int lock = open(folder, O_RDONLY);
+    SCOPED_ARENA(lock);
+    Error error;
     alarm(60);
-    assert_int_equal(flock(lock, LOCK_EX), 0);
+    assert_ok(folder_lock_in_turn(&lock, folder, &error));
     alarm(0);
-    close(lock);
 }
 
 static void a_stopped_study_resumes(void **state) {

@@ -97,9 +97,10 @@ static void inspection_matches_closed_forms(void **state) {
 static void event_files_follow_the_metrics(void **state) {
     SCOPED_ARENA(arena);
     Error error;
-    const char *folder = scratch_folder(&arena),
-               *lines = "{\"step\": 300, \"val_loss\": 1.5}\n{\"step\": 301, \"lo";
-    assert_ok(events_open(&arena, folder, (Bytes){(const uint8_t *)lines, (int64_t)strlen(lines)}, &error));
+    const char *folder = scratch_folder(&arena);
+    LogFile *events = log_open(&arena, path_join(&arena, folder, EVENTS_FILE), 0, &error);
+    assert_ok(events);
+    events_add(events, json_keep(&arena, json_pack("{si sf}", "step", 300, "val_loss", 1.5)));
     Bytes file;
     assert_ok(file_map(&file, &arena, path_join(&arena, folder, EVENTS_FILE), &error));
     // After the version's record: the length, its checksum, the time, and then the step and the one value.

@@ -1,7 +1,7 @@
 // Arenas as a list of clean-ups, one a block, so that sanitizers see each block's bounds.
 #include "base/arena.h"
 
-#include "base/error.h"
+#include "base/out_of_memory.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -17,10 +17,6 @@ typedef struct Cleanup {
     void *resource;
     size_t mapped_bytes;
 } Cleanup;
-
-static _Noreturn void out_of_memory(void) {
-    error_fatal("out of memory; close other programs, or choose a smaller model or length");
-}
 
 void arena_defer(Arena *arena, void (*release)(void *), void *resource) {
     Cleanup *cleanup = malloc(sizeof *cleanup);

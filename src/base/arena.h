@@ -1,7 +1,7 @@
 // Arenas: everything allocated from one is freed with it. Start with `Arena arena = {0}`. Not thread-safe.
 //
 // Allocation never returns NULL. Code that sizes a block from users' input checks it first (memory_check in
-// machine.h); if memory runs out all the same, the process ends (error_fatal).
+// machine.h); if memory runs out all the same, the process ends (out_of_memory.h).
 #pragma once
 
 #include "base/common.h"

@@ -1,6 +1,8 @@
 // Files and folders on POSIX.
 #include "base/files.h"
 
+#include "base/out_of_memory.h"
+
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -67,10 +69,15 @@ bool path_is_same(const char *path, const char *other) {
     return a.st_dev == b.st_dev && a.st_ino == b.st_ino;
 }
 
+const char *path_resolve(Arena *arena, const char *path) {
+    char real[PATH_MAX];
+    return realpath(path, real) ? arena_format(arena, "%s", real) : NULL;
+}
+
 bool path_is_within(const char *path, const char *folder) {
     SCOPED_ARENA(arena);
-    char real[PATH_MAX];
-    if (!realpath(nearest_existing(&arena, path), real)) return false;
+    const char *real = path_resolve(&arena, nearest_existing(&arena, path));
+    if (!real) return false;
     for (const char *at = real;; at = parent_of(&arena, at)) {
         if (path_is_same(at, folder)) return true;
         if (strcmp(at, "/") == 0) return false;
@@ -103,6 +110,7 @@ static int by_bytes(const struct dirent **a, const struct dirent **b) {
 bool folder_list(Strings *paths, Arena *arena, const char *folder, Error *error) {
     struct dirent **entries;
     int count = scandir(folder, &entries, is_visible, by_bytes);
+    if (count < 0 && errno == ENOMEM) out_of_memory();
     if (count < 0) return FAIL(error, "cannot list %s: %s", folder, strerror(errno));
     for (int i = 0; i < count; i++) {
         PUSH(arena, *paths, path_join(arena, folder, entries[i]->d_name));
@@ -126,6 +134,15 @@ bool folder_walk(Strings *files, Arena *arena, const char *path, Error *error) {
     return true;
 }
 
+bool file_write_failed(const char *path, Error *error) {
+    return FAIL(error, "cannot write %s: %s%s", path, strerror(errno),
+                errno == ENOSPC || errno == EDQUOT ? "; make room, and try again" : "");
+}
+
+bool file_remove(const char *path, Error *error) {
+    return unlink(path) == 0 || errno == ENOENT || FAIL(error, "cannot remove %s: %s", path, strerror(errno));
+}
+
 static void discard(void *resource) {
     Output *output = resource;
     if (output->stream) fclose(output->stream);
@@ -137,7 +154,7 @@ Output *output_open(Arena *arena, const char *path, Error *error) {
     *output = (Output){.path = path, .partial = arena_format(arena, "%s.partial", path)};
     output->stream = fopen(output->partial, "wb");
     if (!output->stream) {
-        error_set(error, false, "cannot write %s: %s", path, strerror(errno));
+        file_write_failed(path, error);
         return NULL;
     }
     arena_defer(arena, discard, output);
@@ -147,7 +164,7 @@ Output *output_open(Arena *arena, const char *path, Error *error) {
 bool output_commit(Output *output, Error *error) {
     FILE *stream = output->stream;
     if (fflush(stream) || ferror(stream) || fsync(fileno(stream)) || rename(output->partial, output->path))
-        return FAIL(error, "cannot write %s: %s", output->path, strerror(errno));
+        return file_write_failed(output->path, error);
     fclose(stream);
     output->stream = NULL;
     output->partial = NULL;

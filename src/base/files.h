@@ -20,6 +20,9 @@ bool path_has_ending(const char *path, const char *ending); // in either case
 bool path_is_same(const char *path, const char *other);
 bool path_is_within(const char *path, const char *folder); // or is the folder; the path need not exist yet
 
+// Absolute, with links resolved. NULL if it does not exist, with the cause in errno.
+const char *path_resolve(Arena *arena, const char *path);
+
 // Read-only, until the arena is freed.
 bool file_map(Bytes *bytes, Arena *arena, const char *path, Error *error);
 
@@ -45,3 +48,6 @@ Output *output_open(Arena *arena, const char *path, Error *error);
 bool output_commit(Output *output, Error *error);
 
 bool file_write(const char *path, const void *data, int64_t size, Error *error);
+bool file_remove(const char *path, Error *error); // if it is there
+
+bool file_write_failed(const char *path, Error *error); // false, with errno's cause in the message

@@ -3,19 +3,18 @@
 #include "base/hub.h"
 
 #include "base/files.h"
+#include "base/lock.h"
 #include "base/safetensors.h"
 #include "base/weight_files.h"
 
 #include <ctype.h>
 #include <curl/curl.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <openssl/evp.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #define WORD "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-."
@@ -280,14 +279,14 @@ static bool open_client(Download *d, Error *error) {
 // Downloads of one model take turns, and so can share one name for the file in progress.
 static bool fetch_in_turn(Download *d, Error *error) {
     if (is_offline()) return FAIL(error, "HF_HUB_OFFLINE is set; unset it to download the model");
-    if (!open_client(d, error) || !folder_create(d->root, error)) return false;
+    Arena lock = {0};
+    if (!open_client(d, error)) return false;
     const char *blobs = path_join(d->arena, d->root, "blobs");
-    int lock = open(d->root, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (lock < 0) return FAIL(error, "cannot open %s: %s", d->root, strerror(errno));
-    flock(lock, LOCK_EX);
-    bool ok = folder_create(blobs, error) && fetch_model(d, error);
-    if (!d->commit && rmdir(blobs) == 0) rmdir(d->root); // a mistyped name leaves nothing behind
-    close(lock);
+    bool ok =
+        folder_lock_in_turn(&lock, d->root, error) && folder_create(blobs, error) && fetch_model(d, error);
+    bool empty = !ok && !d->commit && rmdir(blobs) == 0;
+    arena_free(&lock);
+    if (empty) rmdir(d->root); // a mistyped name leaves nothing behind
     return ok;
 }
 

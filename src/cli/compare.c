@@ -3,10 +3,13 @@
 
 #include "base/fields.h"
 #include "base/files.h"
+#include "base/format.h"
+#include "base/lock.h"
 #include "base/machine.h"
 #include "base/options_rows.h"
 #include "base/ranks.h"
 #include "cli/job.h"
+#include "cli/signals.h"
 #include "cli/terminal.h"
 #include "llm/pairs.h"
 #include "study/processes.h"
@@ -19,9 +22,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static volatile sig_atomic_t stop_signal;
-
-static void ask_to_stop(int number) { stop_signal = number; }
+enum { STUDY_FORMAT_VERSION = 1 };
 
 static void report(void *context, const Child *ended, double share, int64_t done, int64_t count) {
     SCOPED_ARENA(scratch);
@@ -43,11 +44,7 @@ static void report(void *context, const Child *ended, double share, int64_t done
 
 Runner make_runner(Command *command) {
     const Settings *s = command->settings;
-    struct sigaction action = {.sa_handler = ask_to_stop, .sa_flags = SA_RESETHAND | SA_RESTART};
-    sigaction(SIGINT, &action, NULL);
-    action.sa_flags = SA_RESTART;
-    sigaction(SIGTERM, &action, NULL);
-    signal(SIGCHLD, SIG_DFL); // if it were ignored, there would be no children to wait for
+    catch_stop_signals();
     return (Runner){.pool = {.arena = command->arena,
                              .threads = s->backend.threads ? s->backend.threads : usable_cores(),
                              .stop = &stop_signal,
@@ -76,10 +73,23 @@ json_t *given_options(const Command *command, const char *names, bool all_saved)
 }
 
 const char *absolute_path(Arena *arena, const char *path, Error *error) {
-    char *real = realpath(path, NULL);
-    if (real) arena_defer(arena, free, real);
+    const char *real = path_resolve(arena, path);
     if (!real) error_set(error, false, "cannot open %s: %s", path, strerror(errno));
     return real;
+}
+
+json_t *read_study_file(Arena *arena, const char *path, Error *error) {
+    json_t *json = json_read_object(arena, path, error);
+    if (!json || !format_is_readable(json, STUDY_FORMAT_VERSION, path, error)) return NULL;
+    if (json_is_integer(json_member(json, FORMAT_VERSION_KEY))) json_object_del(json, FORMAT_VERSION_KEY);
+    return json;
+}
+
+static bool write_study_file(const char *path, const json_t *json, Error *error) {
+    SCOPED_ARENA(scratch);
+    json_t *stored = json_keep(&scratch, json_pack("{si}", FORMAT_VERSION_KEY, STUDY_FORMAT_VERSION));
+    json_object_update(stored, (json_t *)json);
+    return json_write(path, stored, error);
 }
 
 json_t *test_options(const Command *command) {
@@ -171,7 +181,7 @@ static json_t *describe_study(const Command *command, Error *error) {
     study_anchor_paths(train, here);
     study_anchor_paths(eval, here);
     if (s->study) {
-        if (!(json = json_read_object(arena, s->study, error)) ||
+        if (!(json = read_study_file(arena, s->study, error)) ||
             !(home = absolute_path(arena, dirname(arena_format(arena, "%s", s->study)), error)))
             return NULL;
         study_anchor_paths(json, home);
@@ -220,14 +230,16 @@ static bool open_folder(Study *study, const Command *command, Error *error) {
     Arena *arena = command->arena;
     if (path_exists(out) && !path_is_folder(out))
         return FAIL(error, "%s is a file; give --out a folder", out);
+    const char *stored = path_join(arena, out, "study.json");
+    if (!format_is_readable(json_read_object(arena, stored, &(Error){0}), STUDY_FORMAT_VERSION, stored,
+                            error))
+        return false;
     bool other = run_was_started(out) || path_exists(path_join(arena, out, "report.html")) ||
-                 path_exists(path_join(arena, out, "results.csv")) ||
-                 path_exists(path_join(arena, out, "study.json"));
+                 path_exists(path_join(arena, out, "results.csv")) || path_exists(stored);
     if (other && !path_exists(path_join(arena, out, "checks")) &&
-        !(command->settings->study &&
-          strcmp(command->settings->study, path_join(arena, out, "study.json")) == 0))
+        !(command->settings->study && strcmp(command->settings->study, stored) == 0))
         return FAIL(error, "%s holds other results; choose another --out", out);
-    return run_open(arena, out, error) && (study->folder = absolute_path(arena, out, error));
+    return folder_lock(arena, out, error) && (study->folder = absolute_path(arena, out, error));
 }
 
 bool run_study(Study *study, Command *command, const json_t *json, const Runner *runner, Error *error) {
@@ -241,7 +253,7 @@ bool run_study(Study *study, Command *command, const json_t *json, const Runner 
         Estimate e = study_estimate(study, runner);
         bool keep = command->settings->dry_run && path_exists(path) &&
                     path_exists(path_join(arena, study->folder, "runs"));
-        if (!keep && !json_write(path, json, error)) return false;
+        if (!keep && !write_study_file(path, json, error)) return false;
         if (e.runs || command->settings->dry_run)
             note("%" PRId64 " run%s to train, %" PRId64 " at a time: about %s, and then the evaluation",
                  e.runs, e.runs == 1 ? "" : "s", e.side_by_side, time_text(arena, e.seconds));

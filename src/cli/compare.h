@@ -16,6 +16,7 @@ json_t *given_options(const Command *command, const char *names, bool all_saved)
 json_t *test_options(const Command *command); // by the names that the evaluations have for them
 
 const char *absolute_path(Arena *arena, const char *path, Error *error);
+json_t *read_study_file(Arena *arena, const char *path, Error *error); // checks its version, and drops it
 bool was_stopped(Command *command); // after a failure: if a signal caused it, says so
 
 // Plans, trains and evaluates.

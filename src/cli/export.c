@@ -1,4 +1,5 @@
 // phasor export
+#include "base/lock.h"
 #include "base/weight_files.h"
 #include "cli/settings.h"
 #include "cli/terminal.h"
@@ -7,14 +8,10 @@
 
 #include <math.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 static bool check_destination(const Settings *s, Error *error) {
-    struct stat from, to;
     if (!s->out) return FAIL_USAGE(error, "give --out DIR");
-    if (stat(s->model, &from) == 0 && stat(s->out, &to) == 0 && from.st_dev == to.st_dev &&
-        from.st_ino == to.st_ino)
+    if (path_is_same(s->model, s->out))
         return FAIL(error, "%s is the model itself; choose another --out", s->out);
     if (run_was_started(s->out)) return FAIL(error, "%s holds a run; choose another --out", s->out);
     return s->overwrite || run_folder_is_free(s->out, error);
@@ -62,12 +59,14 @@ bool command_export(Command *command, Error *error) {
     if (!vit && !llm) return false;
     const Weights *weights = vit ? &vit->model.weights : &llm->model.weights;
     if (s->stored_type == STORED_F16 && !check_fp16_range(weights, error)) return false;
+    // It may have been filled while the model was loading.
+    if (!folder_lock(arena, s->out, error) || !check_destination(s, error)) return false;
 
     // The weights go first and come back last, so that a folder that was left half-written is no model.
     static const char *const STALE[] = {WEIGHTS_FILE, WEIGHTS_INDEX, "tokenizer.model", "tokenizer.json"};
-    for (int64_t i = 0; i < COUNT(STALE); i++) unlink(path_join(arena, s->out, STALE[i]));
-    if (!folder_create(s->out, error) ||
-        !(vit ? vit_describe(vit, s->out, error) : llm_describe(llm, s->out, error)) ||
+    for (int64_t i = 0; i < COUNT(STALE); i++)
+        if (!file_remove(path_join(arena, s->out, STALE[i]), error)) return false;
+    if (!(vit ? vit_describe(vit, s->out, error) : llm_describe(llm, s->out, error)) ||
         !(config = folder_config(arena, s->out, error)))
         return false;
     const char *dtype = (const char *[]){"float32", "float16", "bfloat16"}[s->stored_type];

@@ -11,9 +11,9 @@ typedef struct {
 typedef struct Job Job;
 struct Job {
     Command *command;
-    const char *weights_from; // a checkpoint, --init, or NULL
-    bool resuming;            // from a checkpoint
-    uint64_t data_hash;
+    const char *weights_from;           // a checkpoint, --init, or NULL
+    bool resuming;                      // from a checkpoint
+    uint64_t data_hash, tokenizer_hash; // the first covers the validation data too
 
     // For choosing what the user has not.
     int64_t batch_size;       // 0 to choose by tokens
@@ -30,6 +30,9 @@ struct Job {
 Job *text_job(Job base, bool synthetic, Error *error);
 Job *image_job(Job base, bool synthetic, Error *error); // or a field job, if the data or the model says so
 Job *field_job(Job base, const VitConfig *config, Error *error);
+
+// Takes the family of the language model that --init names.
+bool adopt_text_family(const Command *command, const char *folder, Error *error);
 
 // vit_options.c: what the jobs for images and for fields share.
 

@@ -3,6 +3,7 @@
 
 #include "base/fields.h"
 #include "base/files.h"
+#include "base/lock.h"
 #include "cli/terminal.h"
 
 #include <math.h>
@@ -95,8 +96,10 @@ bool present_study(Study *study, const Command *command, Error *error) {
     Arena *arena = command->arena;
     const char *out = command->settings->out, *csv = path_join(arena, out, "results.csv"),
                *report = path_join(arena, out, "report.html");
-    if (!study_collect(study, error) || !study_write_report(study, out, error) ||
-        !study_write_csv(study, csv, error))
+    // `report` may redraw a study that is still running.
+    if (!study_collect(study, error) ||
+        !folder_lock_in_turn(arena, path_join(arena, out, "figures"), error) ||
+        !study_write_report(study, out, error) || !study_write_csv(study, csv, error))
         return false;
     progress_clear();
     EACH (warning, study->warnings) note("Warning: %s", *warning);
@@ -126,7 +129,7 @@ static bool report_study(Study *study, Command *command, const char *folder, Err
             error, "a study has its own tests; to change them, run `phasor compare %s` with these options",
             folder);
     const char *path = path_join(study->arena, folder, "study.json");
-    const json_t *json = json_read_object(study->arena, path, error);
+    const json_t *json = read_study_file(study->arena, path, error);
     if (!json || !(study->folder = absolute_path(study->arena, folder, error))) return false;
     if (!study_read(study, json, error)) return FAIL_AT(error, "%s", path);
     Runner runner = make_runner(command);
@@ -160,6 +163,7 @@ bool command_report(Command *command, Error *error) {
     }
     words_add_options(&study.command, arena, given_options(command, TEST_OPTIONS, false));
     return (study_of_runs(&study, runs, &(Retest){s->measure, options, runner.pool.threads}, error) &&
-            study_evaluate(&study, &runner, error) && present_study(&study, command, error)) ||
+            folder_lock(arena, s->out, error) && study_evaluate(&study, &runner, error) &&
+            present_study(&study, command, error)) ||
            was_stopped(command);
 }

@@ -4,6 +4,7 @@
 #include "cli/terminal.h"
 #include "llm/pairs.h"
 #include "llm/sources.h"
+#include "nn/folder.h"
 #include "train/run.h"
 
 #include <inttypes.h>
@@ -121,6 +122,21 @@ static bool open_text(TextJob *t, Error *error) {
     return true;
 }
 
+bool adopt_text_family(const Command *command, const char *folder, Error *error) {
+    LlmConfig source;
+    const json_t *json = folder_config(command->arena, folder, error);
+    if (!json) return false;
+    if (!llm_config_read(&source, command->arena, json, error))
+        return FAIL_AT(error, "%s", path_join(command->arena, folder, "config.json"));
+    bool gpt2 = source.stack.names == &GPT2_BLOCK;
+    Family family = gpt2 ? FAMILY_GPT2 : FAMILY_LLAMA;
+    if (command->settings->family != family &&
+        !refuse_options(command, "model", gpt2 ? "with --init of a gpt2" : "with --init of a llama", error))
+        return false;
+    command->settings->family = family;
+    return true;
+}
+
 Job *text_job(Job base, bool synthetic, Error *error) {
     Command *command = base.command;
     TextJob *t = NEW(command->arena, TextJob, 1);
@@ -139,6 +155,7 @@ Job *text_job(Job base, bool synthetic, Error *error) {
                   : task == TASK_ADDITION ? open_addition(t, error)
                   : task                  ? open_probe(t, error)
                                           : open_text(t, error);
+    if (opened && t->tokenizer) t->job.tokenizer_hash = tokenizer_hash(t->tokenizer);
     return opened ? &t->job : NULL;
 }
 

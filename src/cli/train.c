@@ -1,7 +1,8 @@
 // phasor train
 #include "base/files.h"
-#include "cli/job.h"
 #include "cli/profile.h"
+#include "cli/record.h"
+#include "cli/signals.h"
 #include "cli/terminal.h"
 #include "nn/folder.h"
 #include "train/loop.h"
@@ -11,33 +12,6 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
-#include <unistd.h>
-
-static volatile sig_atomic_t stop_signal;
-
-// A Ctrl-C that comes seconds after the first ends the process at once; the last checkpoint is safe either
-// way. One that comes at once is only an echo, as from `timeout`, which signals the process and then its
-// group.
-static void ask_to_stop(int number) {
-    static time_t first;
-    if (!stop_signal) {
-        first = time(NULL);
-        stop_signal = number;
-    }
-    if (number == SIGINT && time(NULL) > first + 1) _exit(128 + SIGINT);
-}
-
-// A terminal that hangs up stops the run too, except under nohup. Launchers pass SIGUSR1 on without
-// killing the job straight afterwards.
-static void catch_signals(void) {
-    struct sigaction action = {.sa_handler = ask_to_stop, .sa_flags = SA_RESTART}, before;
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
-    sigaction(SIGUSR1, &action, NULL);
-    sigaction(SIGHUP, NULL, &before);
-    if (before.sa_handler != SIG_IGN) sigaction(SIGHUP, &action, NULL);
-}
 
 static const char *validation_text(Arena *arena, const json_t *result) {
     const json_t *bits = json_member(result, "val_bits_per_byte"),
@@ -87,18 +61,11 @@ static bool dry_run(const Command *command, Trainer *t, Error *error) {
     return true;
 }
 
-// Takes the options from the record of the run that --resume names.
-static bool load_record(json_t **record, Command *command, Error *error) {
-    const char *folder = command->settings->resume;
-    if (!(*record = run_record(command->arena, folder, error))) return false;
-    const json_t *saved = json_member(*record, "options");
-    for (const Option *option = OPTIONS; option < OPTIONS + OPTION_COUNT; option++)
-        if (option->saved && option->commands & TRAIN && given(command, option->name) &&
-            !json_member(saved, option->name))
-            return FAIL_USAGE(error,
-                              "%s was started without --%s; leave it out, or start a new run with --init",
-                              folder, option->name);
-    return options_load(command->options, saved, error) || FAIL_AT(error, "resuming %s", folder);
+static const char *unused_folder(Arena *arena) {
+    for (int number = 1;; number++) {
+        const char *folder = arena_format(arena, "runs/%d", number);
+        if (!path_exists(folder)) return folder;
+    }
 }
 
 // Settles the run's folder. `record` is set if the run was started before.
@@ -109,15 +76,12 @@ static bool find_run(json_t **record, Command *command, Error *error) {
         return FAIL_USAGE(error, "--resume continues a run in its own folder; leave out --out and "
                                  "--overwrite, or start a new run with --init");
     if (s->resume) s->out = s->resume;
-    if (s->resume && run_was_started(s->resume)) return load_record(record, command, error);
+    if (s->resume && run_was_started(s->resume)) return (*record = record_load(command, error));
     // With the rest of its command, a run that was killed before it began simply starts.
     if (s->resume && !s->data.count && !s->task)
         return FAIL(error, "%s holds no run to resume; start one with --out", s->resume);
     s->resume = NULL;
-    for (int number = 1; !s->out; number++) {
-        const char *folder = arena_format(command->arena, "runs/%d", number);
-        if (!path_exists(folder)) s->out = folder;
-    }
+    if (!s->out) s->out = unused_folder(command->arena);
     if (s->init && path_is_same(s->init, s->out))
         return FAIL_USAGE(
             error,
@@ -146,8 +110,9 @@ static const char *find_source(Command *command, Error *error) {
     if (ranks.rank) folder = find_model(command, s->init, error);
     const json_t *config = folder ? folder_config(command->arena, folder, error) : NULL;
     if (!config || !refuse_options(command, OWN, "with --init, whose model has its own", error)) return NULL;
-    bool images = json_member(config, "image_size");
-    return !images || adopt_vit_family(command, folder, error) ? folder : NULL;
+    bool adopted = json_member(config, "image_size") ? adopt_vit_family(command, folder, error)
+                                                     : adopt_text_family(command, folder, error);
+    return adopted ? folder : NULL;
 }
 
 // Whatever can be refused without the data is refused before it is read.
@@ -225,7 +190,8 @@ static bool train_and_report(Command *command, Run *run, Trainer *trainer, const
 // far they find the run.
 static bool check_ranks(const Job *job, int64_t progress, Error *error) {
     char *options = json_dumps(options_save(job->command->options), JSON_SORT_KEYS);
-    uint64_t hash = hash_bytes(job->data_hash + progress, options, options ? (int64_t)strlen(options) : 0);
+    uint64_t hash = hash_bytes(job->data_hash + job->tokenizer_hash + progress, options,
+                               options ? (int64_t)strlen(options) : 0);
     free(options);
     return ranks_agree(hash) ||
            FAIL(error, "the ranks differ in their data, their options or their checkpoint; give all the same "
@@ -249,19 +215,15 @@ bool command_train(Command *command, Error *error) {
     Arena *arena = command->arena;
     json_t *record = NULL;
     Run *run = NULL;
-    signal(SIGPIPE, SIG_IGN); // a run outlives whatever reads its progress
+    outlive_readers();
+    bool named = s->out || s->resume;
     bool ready = find_run(&record, command, error) &&
                  (command->backend = backend_open(arena, &s->backend, error)) &&
                  claim_folder(&run, command, error);
     if (!ranks_succeed(ready, error)) return false;
     const Job *job = open_job(command, error);
     if (!ranks_succeed(job, error) || !check_ranks(job, record ? job->resuming : -1, error)) return false;
-    const char *hash = arena_format(arena, "%016" PRIx64, job->data_hash);
-    if (record && !json_equal(json_member(record, "data_hash"), json_keep(arena, json_string(hash))))
-        return FAIL(error,
-                    "the data or the tokenizer has changed since %s began; restore it, or start a new run "
-                    "with --init",
-                    s->resume);
+    if (record && !record_matches(record, job, error)) return false;
     if (record && s->max_time) note("--max-time is ignored, since the run's steps were fixed when it began");
     if (!record && !job_choose_sizes(job, error)) return false;
     Setup setup;
@@ -272,15 +234,14 @@ bool command_train(Command *command, Error *error) {
          s->recipe.batch_size, setup.train->capacity.length, workers_text(arena, command->backend));
     if (s->dry_run) return dry_run(command, trainer, error);
 
-    catch_signals();
-    if (!run) {
-        run = run_open(arena, s->out, error);
-        if (!run || (!s->overwrite && !ranks.rank && !run_folder_is_free(s->out, error))) return false;
-    }
-    if (!record)
-        record = json_keep(
-            arena, json_pack("{sO ss}", "options", options_save(command->options), "data_hash", hash));
-    ready = job->resuming ? run_resume(run, trainer, error) : begin_run(run, job, setup.model, record, error);
+    catch_stop_signals();
+    // Another process may have begun a run there while the data was being read.
+    if (!run && !named) s->out = unused_folder(arena);
+    if (!run && !(run = run_open(arena, s->out, error))) return false;
+    if (!record && !s->overwrite && !ranks.rank && !run_folder_is_free(s->out, error)) return false;
+    if (!record) record = record_new(job);
+    ready = job->resuming ? run_resume(run, trainer, record, error)
+                          : begin_run(run, job, setup.model, record, error);
     return ranks_succeed(ready, error) && check_ranks(job, trainer->step, error) &&
            train_and_report(command, run, trainer, setup.validation, error);
 }

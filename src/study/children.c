@@ -6,6 +6,7 @@
 #include "base/random.h"
 #include "base/ranks.h"
 #include "study/processes.h"
+#include "train/log_file.h"
 
 #include <inttypes.h>
 #include <libgen.h>
@@ -99,6 +100,14 @@ static bool start(const Child *child, int64_t number, int rank, Error *error) {
     return true;
 }
 
+static bool note_in_log(const Child *child, int status, Error *error) {
+    SCOPED_ARENA(scratch);
+    const char *line = arena_format(&scratch, "\nended with status %d\n", WEXITSTATUS(status));
+    LogFile *log = log_open(&scratch, file_of(child, &scratch, "log"), INT64_MAX, error);
+    if (log) log_append(log, line, (int64_t)strlen(line));
+    return log && log_sync(log, error);
+}
+
 // Divergence would only repeat, so it is kept like a result. Other failures are tried again next time.
 static bool finish(Child *child, Arena *arena, int status, Error *error) {
     SCOPED_ARENA(scratch);
@@ -114,10 +123,13 @@ static bool finish(Child *child, Arena *arena, int status, Error *error) {
         return file_write(path, last, end - last + 1, error);
     }
     child->usage = WIFEXITED(status) && WEXITSTATUS(status) == 2;
-    child->fault =
-        WIFSIGNALED(status) ? arena_format(arena, "ended by a signal (%s)", strsignal(WTERMSIG(status)))
-        : strncmp(line, "phasor: ", 8) == 0 ? line + 8
-                                            : arena_format(arena, "ended early; see %s.log", child->stem);
+    bool complained = strncmp(line, "phasor: ", 8) == 0;
+    child->fault = WIFSIGNALED(status)
+                       ? arena_format(arena, "ended by a signal (%s)", strsignal(WTERMSIG(status)))
+                   : complained ? line + 8
+                                : arena_format(arena, "ended early; see %s.log", child->stem);
+    // A full disk keeps the child's own complaint out of its log.
+    if (!WIFSIGNALED(status) && !complained && !note_in_log(child, status, error)) return false;
     child->state = strstr(child->fault, " not finite") ? CHILD_DIVERGED : CHILD_FAILED;
     return child->state == CHILD_FAILED ||
            json_write(path, json_keep(arena, json_pack("{ss}", "diverged", child->fault)), error);

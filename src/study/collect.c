@@ -7,7 +7,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { CURVE_POINTS = 100 };
+enum { CURVE_POINTS = 100, MOST_VALIDATIONS = 1000 };
 
 static double number(const json_t *object, const char *key) {
     return json_is_number(json_member(object, key)) ? json_number_value(json_member(object, key)) : NAN;
@@ -25,7 +25,7 @@ static bool read_metrics(Trial *t, Arena *arena, Error *error) {
     Bytes file;
     if (!file_map(&file, &scratch, path_join(&scratch, t->folder, "metrics.jsonl"), error)) return false;
     int64_t steps = json_integer_value(json_member(t->facts.options, "steps")),
-            stretch = max64(1, ceil_div(steps, CURVE_POINTS));
+            stretch = max64(1, ceil_div(steps, CURVE_POINTS)), next_validation = 0;
     double sum = 0, count = 0, busy = 1;
     Reals times = {0};
     for (const uint8_t *at = file.data, *end; (end = memchr(at, '\n', file.data + file.size - at));
@@ -35,7 +35,10 @@ static bool read_metrics(Trial *t, Arena *arena, Error *error) {
         double loss = number(line, "loss"), validation = number(line, "val_loss"),
                core_seconds = number(line, "core_seconds"), seconds = number(line, "seconds");
         json_decref(line);
-        if (!isnan(validation)) add_to_curve(&t->validation, arena, step, validation);
+        if (!isnan(validation) && (step >= next_validation || step == steps)) {
+            add_to_curve(&t->validation, arena, step, validation);
+            next_validation = step + steps / MOST_VALIDATIONS;
+        }
         if (isnan(loss)) continue;
         if (isnan(core_seconds)) core_seconds = seconds * (double)max64(1, t->training->threads); // on a GPU
         PUSH(&scratch, times, core_seconds);

@@ -30,7 +30,10 @@ static Trial training(Study *study, const Domain *d, const Arm *arm, int64_t ind
         child->seconds = option_number(arm->check->result, "expected_seconds");
         child->bytes = option_number(arm->check->result, "memory_bytes");
     }
-    if (run_was_started(folder) && !child->resumption.count) { // its record has the other options
+    if (run_was_started(folder) && !run_has_checkpoint(folder) && !child->resumption.count) {
+        for (int64_t i = 0; i <= child->words.count; i++)
+            PUSH(arena, child->resumption, i < child->words.count ? child->words.items[i] : "--overwrite");
+    } else if (run_has_checkpoint(folder) && !child->resumption.count) { // its record has the other options
         static const char *const UNSAVED[] = {"threads", "device", "recompute", "eval-every", "save-every"};
         json_t *rest = json_keep(arena, json_object());
         for (int64_t i = 0; i < COUNT(UNSAVED); i++)

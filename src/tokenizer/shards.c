@@ -1,10 +1,11 @@
 // Finds, maps and writes token shards: 256 int32 (magic, version, count, zeros), then the tokens.
 #include "tokenizer/shards.h"
 
-#include "base/json.h"
+#include "base/format.h"
+#include "base/lock.h"
 #include "tokenizer/stream.h"
 
-#include <errno.h>
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <libgen.h>
 #include <string.h>
@@ -18,6 +19,8 @@ static const struct {
 
 static const char MANIFEST[] = "shards.json";
 static const char UNFINISHED[] = "shards.json.partial"; // exists from the start of `prepare` to its end
+
+#define SHARD_NAME "shard_[0-9][0-9][0-9][0-9][0-9][0-9].bin"
 
 static const char *folder_of(Arena *arena, const char *path) {
     return path_is_folder(path) ? path : dirname(arena_format(arena, "%s", path));
@@ -56,7 +59,7 @@ bool corpus_kind(CorpusKind *kind, Arena *arena, const CorpusSource *source, Err
         Strings found = {0};
         if (!find_shards(&found, &text, arena, path, source->raw_tokens, error)) return false;
         if ((found.count || folder == path) && holds(folder, UNFINISHED))
-            return FAIL(error, "%s is unfinished; remove the folder and run `prepare` again", folder);
+            return FAIL(error, "%s is unfinished; wait for `prepare`, or run it again", folder);
         if (found.count == 0 && !(folder == path && holds(folder, MANIFEST))) continue;
         kind->shards = true;
         shards = found.count ? found.items[0] : path;
@@ -104,15 +107,13 @@ static bool map_shard(Corpus *corpus, Arena *arena, const char *path, bool raw_t
 static const json_t *read_manifest(Arena *arena, const char *folder, const char **hash, Error *error) {
     const char *path = path_join(arena, folder, MANIFEST);
     const json_t *manifest = json_read_object(arena, path, error);
-    if (!manifest) return NULL;
-    json_int_t version = json_integer_value(json_member(manifest, "format_version"));
+    if (!manifest || !format_is_readable(manifest, MANIFEST_VERSION, path, error)) return NULL;
+    json_int_t version = json_integer_value(json_member(manifest, FORMAT_VERSION_KEY));
     json_int_t vocab_size = json_integer_value(json_member(manifest, "vocab_size"));
     const char *its_hash = json_string_value(json_member(manifest, "tokenizer_hash"));
     if (!*hash) *hash = its_hash;
-    if (version > MANIFEST_VERSION)
-        error_set(error, false, "%s has format version %lld; update Phasor to read it", path, version);
-    else if (version < 1 || vocab_size < 1 || vocab_size > MAX_VOCAB_SIZE || !its_hash ||
-             !json_array_size(json_member(manifest, "shards")))
+    if (version < 1 || vocab_size < 1 || vocab_size > MAX_VOCAB_SIZE || !its_hash ||
+        !json_array_size(json_member(manifest, "shards")))
         error_set(error, false, "%s is damaged; run `prepare` again", path);
     else if (strcmp(*hash, its_hash) != 0)
         error_set(error, false,
@@ -167,13 +168,29 @@ bool shards_open(Corpus *corpus, Arena *arena, const CorpusSource *source, Error
     return true;
 }
 
+static bool is_our_shard(const char *path) {
+    const char *name = strrchr(path, '/') + 1;
+    return fnmatch(SHARD_NAME, name, 0) == 0 || fnmatch(SHARD_NAME ".partial", name, 0) == 0;
+}
+
 bool corpus_folder_is_free(const char *folder, Error *error) {
     SCOPED_ARENA(arena);
     Strings files = {0};
     if (path_exists(folder) && !folder_list(&files, &arena, folder, error)) return false;
-    bool taken = holds(folder, MANIFEST) || holds(folder, UNFINISHED);
-    for (int64_t i = 0; i < files.count; i++) taken |= path_has_ending(files.items[i], ".bin");
+    bool taken = holds(folder, MANIFEST), unfinished = holds(folder, UNFINISHED);
+    for (int64_t i = 0; i < files.count; i++)
+        taken |= path_has_ending(files.items[i], ".bin") && !(unfinished && is_our_shard(files.items[i]));
     return !taken || FAIL(error, "%s already holds shards; remove it or choose another --out", folder);
+}
+
+// Those of a `prepare` that did not finish.
+static bool remove_shards(const char *folder, Error *error) {
+    SCOPED_ARENA(arena);
+    Strings files = {0};
+    if (!folder_list(&files, &arena, folder, error)) return false;
+    for (int64_t i = 0; i < files.count; i++)
+        if (is_our_shard(files.items[i]) && !file_remove(files.items[i], error)) return false;
+    return true;
 }
 
 typedef struct {
@@ -184,19 +201,16 @@ typedef struct {
     int width;
     Output *shard; // NULL between shards
     json_t *list;
-    Strings to_remove; // the shards so far, unless the manifest is written
 } Writer;
 
 static bool finish_shard(Writer *writer, Error *error) {
     Output *shard = writer->shard;
     int32_t header[HEADER_BYTES / 4] = {FORMS[writer->width].magic, FORMS[writer->width].version,
                                         writer->count};
-    if (fseek(shard->stream, 0, SEEK_SET))
-        return FAIL(error, "cannot write %s: %s", shard->path, strerror(errno));
+    if (fseek(shard->stream, 0, SEEK_SET)) return file_write_failed(shard->path, error);
     fwrite(header, 1, sizeof header, shard->stream);
     json_array_append_new(writer->list, json_pack("{ss sI}", "file", strrchr(shard->path, '/') + 1, "tokens",
                                                   (json_int_t)writer->count));
-    PUSH(writer->arena, writer->to_remove, shard->path);
     writer->shard = NULL;
     writer->count = 0;
     return output_commit(shard, error);
@@ -218,6 +232,7 @@ static bool write_tokens(void *context, const uint8_t *tokens, int64_t count, Er
         if (!writer->shard && !start_shard(writer, error)) return false;
         part = min64(count - done, writer->shard_tokens - writer->count);
         fwrite(tokens + done * writer->width, writer->width, part, writer->shard->stream);
+        if (ferror(writer->shard->stream)) return file_write_failed(writer->shard->path, error);
         writer->count += part;
         if (writer->count == writer->shard_tokens && !finish_shard(writer, error)) return false;
     }
@@ -233,7 +248,7 @@ static bool write_all(Writer *writer, Output *manifest, Error *error) {
     if (!stream_tokens(writer->totals, &stream, error) || (writer->shard && !finish_shard(writer, error)) ||
         (!tokenizer_in_folder(preparation->folder) && !tokenizer_save(tokenizer, preparation->folder, error)))
         return false;
-    json_t *json = json_pack("{si sI ss sO}", "format_version", MANIFEST_VERSION, "vocab_size",
+    json_t *json = json_pack("{si sI ss sO}", FORMAT_VERSION_KEY, MANIFEST_VERSION, "vocab_size",
                              (json_int_t)tokenizer->vocab_size, "tokenizer_hash",
                              hash_text(writer->arena, tokenizer), "shards", writer->list);
     json_dumpf(json_keep(writer->arena, json), manifest->stream, JSON_INDENT(2));
@@ -248,7 +263,6 @@ static bool check_preparation(Arena *arena, const CorpusPreparation *preparation
     CorpusKind kind;
     if (!corpus_kind(&kind, arena, &(CorpusSource){.paths = preparation->paths}, error)) return false;
     if (kind.shards) return FAIL(error, "the data is token shards already; give it to `train` as it is");
-    if (!corpus_folder_is_free(folder, error)) return false;
     if (!tokenizer_in_folder(folder)) return true;
     const Tokenizer *present = tokenizer_load(arena, folder, error);
     return present && (tokenizer_hash(present) == tokenizer_hash(preparation->tokenizer) ||
@@ -258,10 +272,11 @@ static bool check_preparation(Arena *arena, const CorpusPreparation *preparation
 bool corpus_prepare(CorpusTotals *totals, const CorpusPreparation *preparation, Error *error) {
     SCOPED_ARENA(arena);
     *totals = (CorpusTotals){0};
-    if (!check_preparation(&arena, preparation, error) || !folder_create(preparation->folder, error))
+    if (!check_preparation(&arena, preparation, error) || !folder_lock(&arena, preparation->folder, error) ||
+        !corpus_folder_is_free(preparation->folder, error))
         return false;
     Output *manifest = output_open(&arena, path_join(&arena, preparation->folder, MANIFEST), error);
-    if (!manifest) return false;
+    if (!manifest || !remove_shards(preparation->folder, error)) return false;
     Writer writer = {preparation,
                      totals,
                      &arena,
@@ -269,6 +284,6 @@ bool corpus_prepare(CorpusTotals *totals, const CorpusPreparation *preparation, 
                      .width = token_width(preparation->tokenizer),
                      .list = json_keep(&arena, json_array())};
     if (write_all(&writer, manifest, error)) return true;
-    for (int64_t i = 0; i < writer.to_remove.count; i++) unlink(writer.to_remove.items[i]);
+    if (!holds(preparation->folder, MANIFEST)) remove_shards(preparation->folder, &(Error){0});
     return false;
 }

@@ -15,7 +15,7 @@ int64_t final_validation_examples(const Trainer *t, const Source *validation) {
     return min64(examples, validation->examples);
 }
 
-static json_t *validate(Loop *loop, Session session, int64_t examples, Error *error) {
+static json_t *validate(Loop *loop, Arena *arena, Session session, int64_t examples, Error *error) {
     const Source *source = loop->validation;
     Tally tally;
     if (!measure(&tally, session, &(Measurement){source, .examples = examples}, error)) return NULL;
@@ -36,7 +36,7 @@ static json_t *validate(Loop *loop, Session session, int64_t examples, Error *er
         json_object_set_new(result, "val_accuracy",
                             json_real((double)tally.correct / (double)tally.examples));
     if (loop->trainer->step != loop->run->saved_step) run_log(loop->run, json_incref(result));
-    return json_keep(loop->run->arena, result);
+    return json_keep(arena, result);
 }
 
 // Other programs on the machine add to a step's seconds, but hardly to its core seconds.
@@ -87,16 +87,18 @@ bool train(Loop *loop, Error *error) {
         loop->seconds += seconds;
         loop->tokens += t->tokens;
         log_step(loop, seconds, core_seconds_now() - core_start);
+        SCOPED_ARENA(scratch);
         const json_t *result = NULL;
         if (validation_is_due(loop)) {
             int64_t examples = max64(1, loop->validate_every * t->recipe.batch_size / 16);
-            if (!(result = validate(loop, validation, examples, error))) return false;
+            if (!(result = validate(loop, &scratch, validation, examples, error))) return false;
         }
         loop->report(loop->context, t, result);
     }
     // The last weights too must give a finite loss.
     if (loop->validation) {
-        loop->final = validate(loop, validation, final_validation_examples(t, loop->validation), error);
+        loop->final = validate(loop, loop->run->arena, validation,
+                               final_validation_examples(t, loop->validation), error);
         if (!loop->final) return false;
     } else if (!trainer_gradients(t, error)) {
         return false;

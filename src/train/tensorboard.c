@@ -2,7 +2,6 @@
 // checksum.
 #include "train/tensorboard.h"
 
-#include <errno.h>
 #include <string.h>
 #include <time.h>
 
@@ -20,7 +19,7 @@ enum {
 enum { MOST_SCALARS = 16, LONGEST_NAME = 40 };
 
 typedef struct {
-    uint8_t bytes[MOST_SCALARS * (LONGEST_NAME + 32) + 32];
+    uint8_t bytes[MOST_SCALARS * (LONGEST_NAME + 32) + 64];
     size_t size;
 } Message;
 
@@ -41,31 +40,34 @@ static void put_nested(Message *m, int field, const void *bytes, size_t size) {
 }
 
 // CRC-32C, masked as TFRecords have it.
-static void write_checked(FILE *events, const void *bytes, size_t size) {
+static void put_checked(Message *record, const void *bytes, size_t size) {
     uint32_t crc = UINT32_MAX;
     for (size_t i = 0; i < size; i++) {
         crc ^= ((const uint8_t *)bytes)[i];
         for (int bit = 0; bit < 8; bit++) crc = crc >> 1 ^ (crc & 1 ? 0x82f63b78 : 0);
     }
     crc = (~crc >> 15 | ~crc << 17) + 0xa282ead8;
-    fwrite(bytes, 1, size, events);
-    fwrite(&crc, sizeof crc, 1, events);
+    put(record, bytes, size);
+    put(record, &crc, sizeof crc);
 }
 
-static void write_event(FILE *events, int64_t step, int field, const void *bytes, size_t size) {
+static void write_event(LogFile *events, int64_t step, int field, const void *bytes, size_t size) {
     struct timespec now;
     timespec_get(&now, TIME_UTC);
-    Message event = {.size = 0};
+    Message event = {.size = 0}, record = {.size = 0};
     put_varint(&event, EVENT_WALL_TIME);
     put(&event, &(double){(double)now.tv_sec + 1e-9 * (double)now.tv_nsec}, 8);
     put_varint(&event, EVENT_STEP);
     put_varint(&event, step);
     put_nested(&event, field, bytes, size);
-    write_checked(events, &(uint64_t){event.size}, 8);
-    write_checked(events, event.bytes, event.size);
+    put_checked(&record, &(uint64_t){event.size}, 8);
+    put_checked(&record, event.bytes, event.size);
+    log_append(events, record.bytes, (int64_t)record.size);
 }
 
-void events_add(FILE *events, const json_t *line) {
+void events_add(LogFile *events, const json_t *line) {
+    static const char VERSION[] = "brain.Event:2";
+    if (!events->size) write_event(events, 0, EVENT_FILE_VERSION, VERSION, sizeof VERSION - 1);
     Message summary = {.size = 0};
     const char *name;
     json_t *number;
@@ -85,26 +87,4 @@ void events_add(FILE *events, const json_t *line) {
     if (count)
         write_event(events, json_integer_value(json_member(line, "step")), EVENT_SUMMARY, summary.bytes,
                     summary.size);
-    fflush(events);
-}
-
-static void close_stream(void *stream) { fclose(stream); }
-
-FILE *events_open(Arena *arena, const char *folder, Bytes metrics, Error *error) {
-    static const char VERSION[] = "brain.Event:2";
-    const char *path = path_join(arena, folder, EVENTS_FILE);
-    FILE *events = fopen(path, "wb");
-    if (!events) {
-        error_set(error, false, "cannot write %s: %s", path, strerror(errno));
-        return NULL;
-    }
-    arena_defer(arena, close_stream, events);
-    write_event(events, 0, EVENT_FILE_VERSION, VERSION, sizeof VERSION - 1);
-    for (const uint8_t *at = metrics.data, *end; (end = memchr(at, '\n', metrics.data + metrics.size - at));
-         at = end + 1) {
-        json_t *line = json_loadb((const char *)at, end - at, 0, NULL);
-        events_add(events, line);
-        json_decref(line);
-    }
-    return events;
 }
