@@ -73,6 +73,8 @@ static void bad_files_are_named_with_their_line(void **state) {
         {"a.jsonl", "{\"text\":\"a\"}\n\n{\"body\":\"b\"}\n", "a.jsonl, line 3: no \"text\""},
         {"a.jsonl", "{\"text\":\"a\"}\n{\"text\":\"b", "a.jsonl, line 2: "},
         {"a.json", "[{\"text\":\"a\"}]", "found a list"},
+        {"a.json", "[\n  {\"text\":\"a\"}\n]", "jq -c"},
+        {"part-0", "{\"text\":\"a\"}", "named .jsonl or .txt"},
     };
     SCOPED_ARENA(arena);
     Error error;
@@ -89,7 +91,7 @@ static void bad_files_are_named_with_their_line(void **state) {
     assert_fails(read_all(&arena, cut, &error), "truncated");
 }
 
-static void rows_know_their_line_and_files_their_size(void **state) {
+static void rows_know_their_line(void **state) {
     (void)state;
     SCOPED_ARENA(arena);
     Error error;
@@ -103,7 +105,18 @@ static void rows_know_their_line_and_files_their_size(void **state) {
         assert_int_equal(json_integer_value(json_member(row.value, "n")), line);
     }
     assert_int_equal(json_lines_next(lines, &row, &error), 0);
-    assert_int_equal(text_size_on_disk((Strings){&path, 1, 1}, &error), 17);
+}
+
+static void whole_files_have_a_limit(void **state) {
+    (void)state;
+    SCOPED_ARENA(arena);
+    Error error;
+    Bytes text;
+    const char *path =
+        gzipped(&arena, scratch_folder(&arena), "a", arena_format(&arena, "\uFEFF%99999s\r\n", "z"));
+    assert_ok(text_file_read(&text, &arena, path, 100000, &error));
+    assert_string_equal(text.data + text.size - 3, " z\n");
+    assert_fails(text_file_read(&text, &arena, path, 99999, &error), "limit of 99999 bytes");
 }
 
 int main(void) {
@@ -111,7 +124,8 @@ int main(void) {
         cmocka_unit_test(saved_forms_read_as_the_clean_file),
         cmocka_unit_test(characters_and_line_ends_survive_every_block_boundary),
         cmocka_unit_test(bad_files_are_named_with_their_line),
-        cmocka_unit_test(rows_know_their_line_and_files_their_size),
+        cmocka_unit_test(rows_know_their_line),
+        cmocka_unit_test(whole_files_have_a_limit),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

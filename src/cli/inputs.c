@@ -2,7 +2,6 @@
 #include "cli/inputs.h"
 
 #include "cli/terminal.h"
-#include "tokenizer/text.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -35,12 +34,9 @@ const Tokenizer *choose_tokenizer(const Command *command, double held_out, Error
                       s->data.items[i]);
             return NULL;
         }
-    // By default a token for every 500 bytes or so, since rarer ones would hardly be seen.
-    int64_t bytes = text_size_on_disk(s->data, error), size = s->vocab_size ? s->vocab_size : 512;
-    if (bytes < 0) return NULL;
-    while (!s->vocab_size && size < 8192 && size * 1000 <= bytes) size *= 2;
-    note("Training a tokenizer of up to %" PRId64 " tokens", size);
-    return tokenizer_train(command->arena, &(TokenizerTraining){s->data, size, .held_out = held_out}, error);
+    note("Training a tokenizer");
+    return tokenizer_train(command->arena, &(TokenizerTraining){s->data, s->vocab_size, .held_out = held_out},
+                           error);
 }
 
 Corpus *open_model_corpus(const Command *command, const Llm *llm, Error *error) {

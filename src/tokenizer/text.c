@@ -1,82 +1,17 @@
-// Reads documents and JSON rows through one window of checked UTF-8.
+// Finds the files of a text, and reads their documents and JSON rows.
 #include "tokenizer/text.h"
 
-#include "base/files.h"
-#include "base/input.h"
 #include "base/zip.h"
 
 #include <inttypes.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <utf8proc.h>
-
-int64_t utf8_valid_prefix(const char *text, int64_t size) {
-    const uint8_t *bytes = (const uint8_t *)text;
-    int64_t at = 0;
-    while (at < size) {
-        int32_t character;
-        int64_t length = bytes[at] < 0x80 ? 1 : utf8proc_iterate(bytes + at, size - at, &character);
-        if (length < 0) break;
-        at += length;
-    }
-    return at;
-}
-
-// A file as blocks of whole characters, without its byte order mark and with LF for CRLF.
-typedef struct {
-    Input *input; // or
-    Zipped *zipped;
-    const char *path;
-    int64_t line;
-    bool started;
-    char held[4]; // the start of a character, or a CR, that the next block completes
-    int64_t held_size;
-    char text[TEXT_PART_BYTES];
-} Window;
-
-static Window *window_open(Arena *arena, const char *path, Error *error) {
-    Window *window = NEW(arena, Window, 1);
-    window->path = path;
-    window->line = 1;
-    if (path_is_zipped(path)) return (window->zipped = zipped_open(arena, path, error)) ? window : NULL;
-    window->input = input_open(arena, path, error);
-    return window->input ? window : NULL;
-}
-
-// Returns the size of the next block, or 0 at the end, or -1.
-static int64_t window_next(Window *window, Error *error) {
-    char *text = window->text;
-    memcpy(text, window->held, window->held_size);
-    int64_t room = TEXT_PART_BYTES - window->held_size,
-            size = window->zipped ? zipped_read(window->zipped, text + window->held_size, room, error)
-                                  : input_read(window->input, text + window->held_size, room, error);
-    if (size < 0) return -1;
-    size += window->held_size;
-    bool more = size == TEXT_PART_BYTES;
-    int64_t end = utf8_valid_prefix(text, (int64_t)strnlen(text, size)), kept = 0;
-    if (more && end == size && text[end - 1] == '\r') end--;
-    int64_t mark = !window->started && end >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
-    window->started = true;
-    for (int64_t i = mark; i < end; i++) {
-        window->line += text[i] == '\n';
-        if (text[i] != '\r' || i + 1 == end || text[i + 1] != '\n') text[kept++] = text[i];
-    }
-    window->held_size = size - end;
-    if (window->held_size > (more ? 3 : 0)) {
-        error_set(error, false,
-                  "%s, line %" PRId64 ": byte 0x%02x is not UTF-8 text; save the file as UTF-8 (iconv "
-                  "converts it) or leave it out",
-                  window->path, window->line, (uint8_t)text[end]);
-        return -1;
-    }
-    memcpy(window->held, text + end, window->held_size);
-    return kept;
-}
 
 struct JsonLines {
     Arena *arena;
-    Window *window;
-    int64_t at, size; // within the window
+    TextFile *file;
+    const char *block;
+    int64_t at, size; // within the block
     LIST(char) line;
     JsonRow row;
     bool any_rows;
@@ -86,9 +21,9 @@ static void drop_row(void *lines) { json_decref(((JsonLines *)lines)->row.value)
 
 JsonLines *json_lines_open(Arena *arena, const char *path, Error *error) {
     JsonLines *lines = NEW(arena, JsonLines, 1);
-    *lines = (JsonLines){.arena = arena, .window = window_open(arena, path, error), .row.path = path};
+    *lines = (JsonLines){.arena = arena, .file = text_file_open(arena, path, error), .row.path = path};
     arena_defer(arena, drop_row, lines);
-    return lines->window ? lines : NULL;
+    return lines->file ? lines : NULL;
 }
 
 // Leaves the line empty at the end of the file.
@@ -98,10 +33,10 @@ static bool read_line(JsonLines *lines, Error *error) {
     for (const char *newline = NULL; !newline;) {
         if (lines->at == lines->size) {
             lines->at = 0;
-            lines->size = window_next(lines->window, error);
+            lines->size = text_file_next(lines->file, &lines->block, error);
             if (lines->size <= 0) return lines->size == 0;
         }
-        const char *start = lines->window->text + lines->at;
+        const char *start = lines->block + lines->at;
         newline = memchr(start, '\n', lines->size - lines->at);
         int64_t size = newline ? newline + 1 - start : lines->size - lines->at;
         if (lines->line.count + size > MAX_JSON_LINE_BYTES)
@@ -131,8 +66,9 @@ int json_lines_next(JsonLines *lines, JsonRow *row, Error *error) {
     lines->any_rows = true;
     *row = lines->row;
     if (json_is_object(row->value)) return 1;
-    error_set(error, false, "%s, line %" PRId64 ": %s; each line must be one whole JSON object", row->path,
-              row->line, row->value ? "found a list" : fault.text);
+    bool list = lines->line.items[strspn(lines->line.items, " \t")] == '[';
+    error_set(error, false, "%s, line %" PRId64 ": %s; each line must be one whole JSON object%s", row->path,
+              row->line, list ? "found a list" : fault.text, list ? " (`jq -c '.[]'` converts it)" : "");
     return -1;
 }
 
@@ -141,7 +77,7 @@ struct TextReader {
     int64_t next_file;
     Arena file_arena;
     const char *path; // NULL between files
-    Window *window;   // of a plain file, or
+    TextFile *plain;  // or
     JsonLines *lines;
     const char *rest; // of the current row's text
     int64_t rest_size;
@@ -172,20 +108,6 @@ static bool list_files(Strings *files, Arena *arena, Strings paths, Error *error
     return true;
 }
 
-int64_t text_size_on_disk(Strings paths, Error *error) {
-    SCOPED_ARENA(arena);
-    Strings files = {0};
-    if (!list_files(&files, &arena, paths, error)) return -1;
-    int64_t size = 0;
-    struct stat status;
-    for (int64_t i = 0; i < files.count; i++) {
-        const Zipped *zipped =
-            path_is_zipped(files.items[i]) ? zipped_open(&arena, files.items[i], error) : NULL;
-        size += zipped ? zipped_size(zipped) : stat(files.items[i], &status) ? 0 : status.st_size;
-    }
-    return size;
-}
-
 static void close_file(void *resource) {
     TextReader *reader = resource;
     arena_free(&reader->file_arena);
@@ -210,7 +132,7 @@ static bool open_next_file(TextReader *reader, Error *error) {
     reader->path = reader->files.items[reader->next_file++];
     if (path_is_json_lines(reader->path))
         return (reader->lines = json_lines_open(&reader->file_arena, reader->path, error));
-    return (reader->window = window_open(&reader->file_arena, reader->path, error));
+    return (reader->plain = text_file_open(&reader->file_arena, reader->path, error));
 }
 
 static int next_row_text(const json_t **text, TextReader *reader, Error *error) {
@@ -246,9 +168,16 @@ static int next_in_rows(TextReader *reader, TextPart *part, Error *error) {
 
 static int next_in_plain(TextReader *reader, TextPart *part, Error *error) {
     part->starts_document = !reader->any_text;
-    part->text = reader->window->text;
-    part->size = window_next(reader->window, error);
-    return (int)min64(part->size, 1);
+    part->size = text_file_next(reader->plain, &part->text, error);
+    if (part->size <= 0) return (int)part->size;
+    // Rows that come through a pipe must not pass for prose.
+    bool nameless = !strchr(basename(reader->path), '.');
+    if (reader->any_text || !nameless || part->size < 2 || memcmp(part->text, "{\"", 2) != 0) return 1;
+    error_set(error, false,
+              "%s, line 1: this may be JSON Lines, but its name has no ending to say so; read it through a "
+              "link named .jsonl or .txt, as from `ln -s /dev/stdin rows.jsonl`",
+              reader->path);
+    return -1;
 }
 
 int text_next(TextReader *reader, TextPart *part, Error *error) {

@@ -6,14 +6,10 @@
 //     return status == 0;
 #pragma once
 
-#include "base/files.h"
 #include "base/json.h"
+#include "base/text_file.h"
 
-enum { TEXT_PART_BYTES = 1 << 16, MAX_JSON_LINE_BYTES = 1 << 28 };
-
-// The length of the longest prefix that is whole, valid UTF-8.
-int64_t utf8_valid_prefix(const char *text, int64_t size);
-static inline bool utf8_continues(char byte) { return (byte & 0xc0) == 0x80; }
+enum { MAX_JSON_LINE_BYTES = 1 << 28 };
 
 // Valid until the next call to its reader.
 typedef struct {
@@ -49,6 +45,3 @@ typedef struct TextReader TextReader;
 // a row without one gives two, its `input` and its `output`.
 TextReader *text_open(Arena *arena, Strings paths, Error *error);
 int text_next(TextReader *reader, TextPart *part, Error *error); // 1, or 0 at the end, or -1 on failure
-
-// The bytes that the files take on disk, compressed or not, or -1 on failure.
-int64_t text_size_on_disk(Strings paths, Error *error);

@@ -91,8 +91,15 @@ static void take_result(void *context, const char *data, int64_t size) {
     result->bytes = (Bytes){memcpy(NEW(result->arena, char, size + 1), data, size), size};
 }
 
+// A token for every 500 bytes or so, since rarer ones would hardly be seen.
+static int64_t usual_vocab_size(int64_t text_bytes) {
+    int64_t size = 512;
+    while (size < 8192 && size * 1000 <= text_bytes) size *= 2;
+    return size;
+}
+
 static bool train_model(Result *result, const TokenizerTraining *training, Error *error) {
-    if (training->vocab_size < MIN_PIECES || training->vocab_size > MAX_PIECES)
+    if (training->vocab_size && (training->vocab_size < MIN_PIECES || training->vocab_size > MAX_PIECES))
         return FAIL_USAGE(error,
                           "a SentencePiece vocabulary has %d to %d tokens, not %" PRId64
                           "; change --vocab-size, or use --tokenizer bytes",
@@ -112,14 +119,15 @@ static bool train_model(Result *result, const TokenizerTraining *training, Error
     char *sentences = NEW(arena, char, sample.count * sizeof(Block) + 2);
     int64_t size =
         join_blocks(sentences, &sample, (int64_t)((double)sample.offset * (1 - training->held_out)));
-    hide_rare_characters(sentences, size, (training->vocab_size - FIXED_PIECES) * 3 / 4);
+    const int64_t vocab_size = training->vocab_size ? training->vocab_size : usual_vocab_size(sample.offset);
+    hide_rare_characters(sentences, size, (vocab_size - FIXED_PIECES) * 3 / 4);
     const char *options =
         arena_format(arena,
                      "model_type bpe vocab_size %" PRId64 " hard_vocab_limit false byte_fallback true "
                      "character_coverage 1 normalization_rule_name identity add_dummy_prefix false "
                      "remove_extra_whitespaces false allow_whitespace_only_pieces true split_digits true "
                      "num_threads 1 minloglevel 2",
-                     training->vocab_size);
+                     vocab_size);
     return spm_train(options, sentences, size, take_result, result) ||
            FAIL(error, "SentencePiece cannot learn from this text (%s); use --tokenizer bytes",
                 (const char *)result->bytes.data);
