@@ -129,7 +129,7 @@ static void settle_sizes(Settings *s, const Rows rows[2], int64_t length) {
     for (int part = 0; part < 2; part++)
         for (int64_t i = 0; i < rows[part].pairs.count; i++) {
             const Pair *pair = rows[part].pairs.items + i;
-            prompt = max64(prompt, max64(pair->prompt.start.count, 2) + pair->prompt.cue);
+            prompt = max64(prompt, max64(pair->prompt.start.count, 2 + pair->prompt.cue));
             answer = max64(answer, pair->answer.count);
         }
     if (!s->output_tokens) s->output_tokens = answer;

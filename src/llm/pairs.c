@@ -43,7 +43,9 @@ bool prompt_encode(Prompt *p, Arena *arena, const PairFormat *format, Bytes inpu
                   *blank = memmem(input.data, input.size, "\n\n", 2);
     if (format->bos >= 0) PUSH(arena, p->start, (int32_t)format->bos);
     Ids first = {0};
-    if (!encode_first(&p->start, arena, tokenizer_encode, tokenizer, input, format->length, error) ||
+    uint8_t *cued = NEW(&scratch, uint8_t, input.size + sizeof CUE); // together, as a user's prompt would be
+    Bytes whole = {cued, (uint8_t *)stpcpy(mempcpy(cued, input.data, input.size), CUE) - cued};
+    if (!encode_first(&p->start, arena, tokenizer_encode, tokenizer, whole, format->length, error) ||
         (blank && !encode_first(&first, &scratch, tokenizer_encode, tokenizer,
                                 (Bytes){input.data, blank - input.data}, format->length, error)) ||
         (last_line && end[-1] == '?' &&
@@ -73,7 +75,7 @@ bool prompt_check_room(const PairFormat *format, int64_t answer_tokens, Error *e
     SCOPED_ARENA(scratch);
     Prompt empty;
     if (!prompt_encode(&empty, &scratch, format, (Bytes){(const uint8_t *)"", 0}, error)) return false;
-    int64_t least = empty.start.count + 1 + empty.cue + answer_tokens;
+    int64_t least = (format->bos >= 0) + 1 + empty.cue + answer_tokens;
     return format->length >= least ||
            FAIL_USAGE(error,
                       "%" PRId64 " tokens leave no room for the input beside answers of %" PRId64
@@ -87,14 +89,14 @@ static int64_t kept_ending(const Prompt *p, int64_t room) {
 }
 
 Cut prompt_cut(const Prompt *p, int64_t room) {
-    if (p->start.count + p->cue <= room) return CUT_NOTHING;
+    if (p->start.count <= room) return CUT_NOTHING;
     int64_t ending = kept_ending(p, room);
     bool closes = p->ending.count > p->cue;
     return (closes ? ending < p->ending.count : p->question > room - ending) ? CUT_QUESTION : CUT_DOCUMENT;
 }
 
 void prompt_write(Ids *ids, Arena *arena, const Prompt *p, int64_t room) {
-    int64_t ending = prompt_cut(p, room) ? kept_ending(p, room) : p->cue;
+    int64_t ending = prompt_cut(p, room) ? kept_ending(p, room) : 0;
     ids_append(ids, arena, p->start.items, min64(p->start.count, room - ending));
     ids_append(ids, arena, p->ending.items + p->ending.count - ending, ending);
 }

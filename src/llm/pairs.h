@@ -34,8 +34,8 @@ typedef struct {
 } PairFormat;
 
 typedef struct {
-    Ids start;        // BOS and the input, no further than `length` could hold
-    Ids ending;       // the input's last line if that is a question, then the cue
+    Ids start;        // BOS, the input and the cue, no further than `length` could hold
+    Ids ending;       // of a prompt that is cut: the input's last line if that is a question, then the cue
     int64_t cue;      // tokens of the cue
     int64_t question; // tokens of `start` up to its first blank line; 0 if it has none
 } Prompt;
