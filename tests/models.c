@@ -45,7 +45,7 @@ void randomise(Model *model) {
     SCOPED_ARENA(arena);
     weights_initialise(&model->weights, 1);
     Parameters all = parameters_of(&arena, model);
-    for (const Parameter *p = all.items; p < all.items + all.count; p++) {
+    EACH (p, all) {
         Random random = random_named(2, p->name);
         for (int64_t i = 0; i < p->count; i++) {
             double value = p->values[i] + 0.2 * random_normal(&random);
@@ -66,7 +66,7 @@ void assert_finite_differences(Model *model, Session session, const char *label,
     int64_t floats = model->weights.capacity;
     float *gradients = memcpy(NEW(&arena, float, floats), session.graph->gradients, floats * sizeof(float));
     Parameters all = parameters_of(&arena, model);
-    for (const Parameter *p = all.items; p < all.items + all.count; p++) {
+    EACH (p, all) {
         const float *gradient = gradients + p->offset;
         float *saved = memcpy(NEW(&arena, float, p->count), p->values, p->count * sizeof(float));
         double *direction = NEW(&arena, double, p->count), size = 1e-30, slope = 0, off = INFINITY;

@@ -3,6 +3,7 @@
 
 #include "kernels/backend.h"
 
+#undef EACH
 #define EACH(i, count)                                                                                       \
     int64_t i = 0;                                                                                           \
     (i) < (count);                                                                                           \

@@ -21,3 +21,7 @@ PORTABLE int64_t max64(int64_t a, int64_t b) { return a > b ? a : b; }
 PORTABLE int64_t clamp64(int64_t x, int64_t low, int64_t high) { return min64(max64(x, low), high); }
 PORTABLE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 PORTABLE int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
+
+// Points `item` at each of a LIST's items in turn (see arena.h).
+#define EACH(item, list)                                                                                     \
+    for (__typeof__ (&*(list).items)(item) = (list).items; (item) - (list).items < (list).count; (item)++)

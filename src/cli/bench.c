@@ -47,11 +47,10 @@ bool command_bench(Command *command, Error *error) {
     if (!step) return false;
     if (s->profile) print_profile(trainer, trainer->step - trainer->first_timed);
     double speed = (double)trainer->tokens / step;
-    double rate = step_operations(trainer) / step, ceiling = measure_ceiling(command->backend);
-    const char *pos = equivariant        ? choice_name(command->arena, VIT_KIND_NAMES, s->family - FAMILY_VIT)
-                      : s->position.name ? s->position.name
-                                         : "rope",
-               *kernels = command->backend->kernels->name;
+    double rate = graph_operations(trainer->session.graph, trainer->session.batch) / step;
+    double ceiling = measure_ceiling(command->backend);
+    const char *pos = s->position.name ? s->position.name : "rope";
+    if (equivariant) pos = choice_name(command->arena, VIT_KIND_NAMES, s->family - FAMILY_VIT);
     printf("%s with %s: %.0f tokens/s, %.2f ms a step, %.0f GFLOP/s, %.0f%% of the ceiling (%s)\n",
            s->workload, pos, speed, 1e3 * step, rate / 1e9, 100 * rate / ceiling,
            workers_text(command->arena, command->backend));
@@ -60,6 +59,6 @@ bool command_bench(Command *command, Error *error) {
                              "tokens_per_s", speed, "step_s", step, "flops_per_s", rate,
                              "ceiling_flops_per_s", ceiling, "parameters",
                              (json_int_t)setup.model->weights.count, "ranks", ranks.count, "threads",
-                             command->backend->threads, "kernels", kernels));
+                             command->backend->threads, "kernels", command->backend->kernels->name));
     return true;
 }

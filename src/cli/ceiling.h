@@ -1,10 +1,7 @@
-// How near a training step comes to what the hardware can multiply.
+// What the hardware can multiply, to set a training step against.
 #pragma once
 
-#include "train/trainer.h"
-
-// The floating-point operations in the products of the last step. Those that are done twice count once.
-double step_operations(const Trainer *trainer);
+#include "kernels/backend.h"
 
 // Operations a second, on products of a size that suits the back end best.
 double measure_ceiling(Backend *backend);

@@ -18,13 +18,13 @@ static AttentionData data_of(const Matrix *in, const Matrix *out) {
 }
 
 typedef struct {
-    AttentionInputs inputs;
+    AttentionInputs inputs;                       // first, so that a node's settings can be read as these
     const Constant *before, *after, *group_start; // of windows
     int64_t each, groups, most_rows;              // rows and groups of a sequence; rows of a group
-} Settings;
+} AttentionSettings;
 
 // Small windows of one sequence share a group: a GPU's tile of queries, or the CPU's widest vector of them.
-static void lay_out_windows(Settings *s, Graph *graph) {
+static void lay_out_windows(AttentionSettings *s, Graph *graph) {
     const AttentionInputs *a = &s->inputs;
     s->each = rows_per_sequence(graph, a->q);
     const int64_t rows = a->q->rows / s->each * s->each,
@@ -34,7 +34,10 @@ static void lay_out_windows(Settings *s, Graph *graph) {
     for (int64_t row = 0, window = 0, group = 0, size; row < rows; row += size, window++) {
         if (row % s->each == 0) window = 0;
         size = a->window_rows ? a->window_rows[window] : min64(a->window, s->each);
-        if (window == 0 || row + size - group > together) PUSH(graph->arena, start, (int32_t)(group = row));
+        if (window == 0 || row + size - group > together) {
+            group = row;
+            PUSH(graph->arena, start, (int32_t)group);
+        }
         s->most_rows = max64(s->most_rows, row + size - group);
         for (int32_t i = 0; i < size; i++) {
             before[row + i] = i;
@@ -49,7 +52,7 @@ static void lay_out_windows(Settings *s, Graph *graph) {
 }
 
 static Mask mask_of(const Call *c) {
-    const Settings *settings = c->node->settings;
+    const AttentionSettings *settings = c->node->settings;
     const Batch *b = c->resident;
     const Slice s = c->slice;
     if (settings->inputs.window)
@@ -92,8 +95,19 @@ static void attention_backward(const Call *c) {
     c->kernels->attention_backward(c->team, &gradients, &attention);
 }
 
+// Two products forward and four backward, for each key that a row sees.
+static double attention_operations(const Node *node, const Batch *b) {
+    const AttentionInputs *inputs = node->settings;
+    int64_t pairs = inputs->window * tensor_rows(inputs->q, b);
+    if (!inputs->window)
+        for (int64_t row = 0; row < b->rows; row++) pairs += b->before[row] + b->after[row] + 1;
+    int64_t width = inputs->q->cols + node->out[0]->cols + (node->out[1] ? node->out[1]->cols : 0);
+    return 6 * (double)pairs * (double)width;
+}
+
 void nn_attention(Graph *graph, Tensor *out[2], AttentionInputs a) {
-    static const Op op = {"attention", attention_forward, attention_backward, .keeps = ~0u};
+    static const Op op = {"attention", attention_forward, attention_backward, .keeps = ~0u,
+                          .operations = attention_operations};
     for (int i = 0; i < 2; i++) {
         out[i] = a.values[i]
                      ? tensor_like(graph, a.q, a.values[i]->cols / a.kv_heads * a.heads, graph->operand)
@@ -101,7 +115,7 @@ void nn_attention(Graph *graph, Tensor *out[2], AttentionInputs a) {
         a.values[i] = remember(graph, a.values[i]);
     }
     a.k = remember(graph, a.k);
-    Settings settings = {.inputs = a};
+    AttentionSettings settings = {.inputs = a};
     if (a.window) lay_out_windows(&settings, graph);
     Tensor *log_sum = tensor_like(graph, a.q, a.heads, F32);
     graph_add(graph,

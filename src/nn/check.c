@@ -14,7 +14,7 @@ typedef struct {
     Model *model;
     Capacity capacity;
     uint64_t seed;
-} Trial;
+} Check;
 
 static void fill_noise(Batch *b, const Graph *graph, uint64_t seed) {
     const Capacity c = graph->capacity;
@@ -29,9 +29,9 @@ static void fill_noise(Batch *b, const Graph *graph, uint64_t seed) {
     }
 }
 
-static Outcome run_on(Weights *weights, Arena *arena, Trial trial) {
-    const Model *model = trial.model;
-    const Capacity capacity = trial.capacity;
+static Outcome run_on(Weights *weights, Arena *arena, Check check) {
+    const Model *model = check.model;
+    const Capacity capacity = check.capacity;
     Graph *graph = graph_new(arena, weights, capacity);
     model->build(model, graph);
     graph_plan(graph);
@@ -42,7 +42,7 @@ static Outcome run_on(Weights *weights, Arena *arena, Trial trial) {
     }
     graph_allocate(graph);
     Batch *batch = graph_batch(graph);
-    fill_noise(batch, graph, trial.seed);
+    fill_noise(batch, graph, check.seed);
     graph_run(graph, batch);
     Mirror gradients = {(char *)graph->gradients, (char *)graph->gradients,
                         capacity.training ? 4 * weights->capacity : 0};
@@ -52,11 +52,11 @@ static Outcome run_on(Weights *weights, Arena *arena, Trial trial) {
     return (Outcome){batch->loss, capacity.training ? (float *)gradients.host : NULL, batch->targets};
 }
 
-static Outcome run_on_cpu(Arena *arena, Trial trial, Precision precision) {
-    const BackendConfig config = {DEVICE_CPU, precision, trial.model->weights.backend->threads, .isa = ""};
+static Outcome run_on_cpu(Arena *arena, Check check, Precision precision) {
+    const BackendConfig config = {DEVICE_CPU, precision, check.model->weights.backend->threads, .isa = ""};
     Weights *weights = NEW(arena, Weights, 1);
     *weights = weights_open(arena, cpu_open(arena, &config, &(Error){0}));
-    return run_on(weights, arena, trial);
+    return run_on(weights, arena, check);
 }
 
 static double distance(const float *a, const float *b, int64_t count) {
@@ -89,17 +89,17 @@ static Difference compare(Outcome got, Outcome expected, const Weights *weights)
     return worst;
 }
 
-static bool agrees(Difference *off, Trial trial) {
+static bool agrees(Difference *off, Check check) {
     SCOPED_ARENA(scratch);
-    Weights *weights = &trial.model->weights;
-    const Outcome exact = run_on_cpu(&scratch, trial, PRECISION_FP32);
+    Weights *weights = &check.model->weights;
+    const Outcome exact = run_on_cpu(&scratch, check, PRECISION_FP32);
     if (isnan(compare(exact, exact, weights).size)) return true; // damaged weights, which the run reports
-    *off = compare(run_on(weights, &scratch, trial), exact, weights);
+    *off = compare(run_on(weights, &scratch, check), exact, weights);
     const bool rounds = weights->backend->kernels->operand == BF16;
-    if (off->size <= (!rounds ? 2e-3 : trial.capacity.training ? 0.05 : 0.01)) return true;
+    if (off->size <= (!rounds ? 2e-3 : check.capacity.training ? 0.05 : 0.01)) return true;
     // Some trained models magnify rounding, on the CPU too.
     return off->size <=
-           compare(run_on_cpu(&scratch, trial, PRECISION_BF16), exact, weights).size * (rounds ? 4 : 0.05);
+           compare(run_on_cpu(&scratch, check, PRECISION_BF16), exact, weights).size * (rounds ? 4 : 0.05);
 }
 
 bool model_check(Model *model, const Graph *like, Error *error) {
@@ -120,7 +120,7 @@ bool model_check(Model *model, const Graph *like, Error *error) {
     // Rounding can change which value a maximum takes. That spoils one batch, while a wrong kernel spoils
     // all.
     for (uint64_t seed = 0; seed < 3; seed++)
-        if (agrees(&off, (Trial){model, small, seed})) return true;
+        if (agrees(&off, (Check){model, small, seed})) return true;
     return FAIL(error,
                 "the %s and the CPU differ on test batches, by %.2g%% for %s; use --device cpu, and please "
                 "report this",

@@ -14,7 +14,7 @@
 #include "nn/batch.h"
 #include "nn/weights.h"
 
-// How many rows a tensor has. The first three are common to all lanes.
+// How many rows a tensor has. The first three are *common*: all lanes share them.
 typedef enum {
     FIXED,
     PER_PLACE,
@@ -28,6 +28,7 @@ typedef enum {
 
 static inline bool extent_is_common(Extent extent) { return extent < PER_ROW; }
 
+// A value's or a gradient's memory, and when it is alive.
 typedef struct {
     int64_t bytes, offset;
     int64_t first_use, last_use;
@@ -70,12 +71,16 @@ struct Tensor {
     Tensor *value_home, *gradient_home; // if not NULL, it lives in that tensor's memory,
     int64_t first_col;                  // from this column on
     bool reshaped;                      // with rows of another length
-    Buffer value, gradient;
     int64_t segment;
-    bool gradient_written, summed_over_lanes, written_aside;
+
+    // From graph_plan.
+    Buffer value, gradient;
+    bool gradient_written;  // by some node, so that it exists
+    bool summed_over_lanes; // it is common, and each lane has a gradient of it
+    bool written_aside;     // see Op.works_aside
 };
 
-enum { MAX_INPUTS = 5, MAX_OUTPUTS = 3 };
+enum { MAX_INPUTS = 5, MAX_OUTPUTS = 3, GRAPH_ALIGNMENT = 256 /* bytes */ };
 
 // A lane's part of the batch: whole groups.
 typedef struct {
@@ -89,6 +94,7 @@ typedef struct {
 
 // The slice's part of the rows that the tensor would have for the whole batch.
 Span tensor_span(const Tensor *tensor, const Batch *batch, const Slice *slice);
+int64_t tensor_rows(const Tensor *tensor, const Batch *batch); // all of those rows
 
 typedef struct Node Node;
 typedef struct Graph Graph;
@@ -121,7 +127,14 @@ typedef struct {
     // `backward` may leave the gradients of weights to call_aside. What that reads must not change
     // afterwards.
     bool works_aside;
+    // The floating-point operations in its products, forward and backward. May be NULL.
+    double (*operations)(const Node *, const Batch *);
 } Op;
+
+// out = in, in out's type; or 0, if `in` is absent.
+static inline void call_copy(const Call *call, Matrix out, Matrix in) {
+    call->kernels->add(call->team, out, (Matrix){0}, in, (Dropout){0});
+}
 
 // A team whose work starts from here, and overlaps the rest of the backward pass.
 Team *call_aside(const Call *call);
@@ -132,8 +145,10 @@ struct Node {
     void *settings;
     int64_t segment;
 
-    bool common, has_backward, accumulates[MAX_INPUTS];
-    double seconds[2]; // forward and backward, in the first lane
+    bool common; // all its tensors are, so it runs once a batch
+    bool has_backward;
+    bool accumulates[MAX_INPUTS]; // a later node has written that gradient already
+    double seconds[2];            // forward and backward, in the first lane
 };
 
 // Completes a batch on the host before each run, as with its coordinates.
@@ -183,6 +198,8 @@ typedef struct {
     float watched[]; // [lanes]
 } Totals;
 
+// graph.c
+
 Graph *graph_new(Arena *arena, Weights *weights, Capacity capacity);
 
 // `rows` is their number if that is fixed, or else the number for each sequence.
@@ -197,9 +214,17 @@ const Constant *graph_constant(Graph *graph, const void *data, int64_t bytes); /
 // Appends a node, with a copy of its settings, and returns its first output.
 Tensor *graph_add(Graph *graph, Node node, const void *settings, int64_t size);
 
+// Of the products in a training step on this batch. Those that are done twice count once.
+double graph_operations(const Graph *graph, const Batch *batch);
+
+// plan.c
+
 void graph_plan(Graph *graph);
 double graph_bytes(const Graph *graph); // with one batch
 void graph_allocate(Graph *graph);      // once the weights have their values
+
+// execute.c, and transfer.c for the host's side
+
 Batch *graph_batch(Graph *graph);
 
 // Fills in the batch's results and, in training, the gradients of its mean loss.

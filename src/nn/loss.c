@@ -4,14 +4,16 @@
 
 enum { SLAB_LOGITS = 16 << 20, GPU_SLAB_LOGITS = 256 << 20 };
 
+// The outputs are working memory: a slab's logits, and their gradient unless it replaces them.
 static void run_slabs(const Call *c, bool training) {
     const Batch *b = c->resident;
-    const int64_t classes = c->in[2].rows;
-    int64_t rows = c->in[1].rows, slab = ceil_div(rows, max64(1, ceil_div(rows, c->out[0].rows)));
+    const int64_t classes = c->in[LINEAR_WEIGHT].rows;
+    int64_t rows = c->in[LINEAR_IN].rows, slab = ceil_div(rows, max64(1, ceil_div(rows, c->out[0].rows)));
     int64_t row = 0;
     do { // once even with no rows, since the gradients must be written
         int64_t count = min64(slab, rows - row), at = c->slice.target + row;
-        Matrix in = matrix_rows(c->in[1], row, count), logits = matrix_block(c->out[0], 0, count, 0, classes);
+        Matrix in = matrix_rows(c->in[LINEAR_IN], row, count),
+               logits = matrix_block(c->out[0], 0, count, 0, classes);
         Matrix dlogits = training && !c->out[1].data ? logits : matrix_block(c->out[1], 0, count, 0, classes);
         if (b->logits) logits = matrix_of(b->logits + at * classes, count, classes);
         linear_forward(c, logits, in, (Matrix){0});
@@ -24,19 +26,25 @@ static void run_slabs(const Call *c, bool training) {
                                                            .scale = 1 / (float)batch_all_targets(b),
                                                            .loss = b->loss + at,
                                                            .predicted = b->predicted + at});
-        if (training)
-            linear_backward(c, slab == rows && !c->node->accumulates[2] ? call_aside(c) : c->team,
-                            matrix_rows(c->din[1], row, count), dlogits, in, row > 0);
-    } while ((row += slab) < rows);
+        if (training) {
+            Team *weights = slab == rows && !c->node->accumulates[LINEAR_WEIGHT] ? call_aside(c) : c->team;
+            linear_backward(c, weights, matrix_rows(c->din[LINEAR_IN], row, count), dlogits, in, row > 0);
+        }
+        row += slab;
+    } while (row < rows);
 }
 
 static void loss_forward(const Call *c) { run_slabs(c, false); }
 static void loss_backward(const Call *c) { run_slabs(c, true); }
 
 void nn_loss(Graph *graph, Linear head, double smoothing) {
-    static const Op op = {"head and loss",    loss_forward,
-                          loss_backward,      KEEPS_IN(1) | KEEPS_OUT(0) | KEEPS_OUT(1),
-                          .ends_graph = true, .works_aside = true};
+    static const Op op = {"head and loss",
+                          loss_forward,
+                          loss_backward,
+                          KEEPS_IN(LINEAR_IN) | KEEPS_OUT(0) | KEEPS_OUT(1),
+                          .ends_graph = true,
+                          .works_aside = true,
+                          .operations = linear_operations};
     bool training = graph->capacity.training, gpu = graph->weights->backend->discrete;
     graph->classes = head.weight->rows;
     int64_t cols = round_up(graph->classes, 8),
@@ -56,10 +64,9 @@ static Matrix values_of(const Call *c, float *all) {
 }
 
 // graph_finish sums the errors.
-static void error_forward(const Call *c) {
-    c->kernels->add(c->team, values_of(c, c->resident->logits), (Matrix){0}, c->in[0], (Dropout){0});
-}
+static void error_forward(const Call *c) { call_copy(c, values_of(c, c->resident->logits), c->in[0]); }
 
+// din = 2 (prediction - truth), over the count of all values
 static void error_backward(const Call *c) {
     float scale = (float)(2 / ((double)batch_all_targets(c->batch) * (double)c->graph->capacity.values));
     Matrix din = c->din[0];

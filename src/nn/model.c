@@ -42,16 +42,17 @@ static Graph *plan_within(Model *model, Arena *arena, Capacity c, double bytes) 
 static const char *what_would_fit(Model *model, Arena *arena, Capacity c, double more_bytes) {
     const double memory = 0.95 * (double)model->weights.backend->memory;
     double bytes = model_bytes(model, plan_within(model, arena, c, 0)) + more_bytes;
-    for (int64_t *size = c.sequences > 1 ? &c.sequences : &c.length;
-         *size > 1 && (size == &c.sequences || !c.features);) {
-        SCOPED_ARENA(trial);
-        *size /= 2;
+    while (c.sequences > 1 || (c.length > 1 && !c.features)) { // an image has the length it has
+        SCOPED_ARENA(scratch);
+        if (c.sequences > 1)
+            c.sequences /= 2;
+        else
+            c.length /= 2;
         c.cache_rows /= 2;
         c.targets = min64(c.targets, c.length);
-        if (model_bytes(model, plan_within(model, &trial, c, 0)) + more_bytes <= memory)
+        if (model_bytes(model, plan_within(model, &scratch, c, 0)) + more_bytes <= memory)
             return arena_format(arena, "a batch of %" PRId64 " x %" PRId64 " tokens would fit%s", c.sequences,
                                 c.length, c.training ? " (--batch-size, --seq-len)" : "");
-        if (c.sequences == 1) size = &c.length;
     }
     return arena_format(arena, "about %.3g million parameters would fit; choose a smaller --dim or --layers",
                         1e-6 * (double)model->weights.count * memory / bytes);
@@ -71,14 +72,14 @@ Graph *model_plan(Model *model, Arena *arena, Capacity c, double more_bytes, Err
     const char *what = c.training ? "training this model" : "running this model";
     double bytes = model_bytes(model, graph) + more_bytes;
     if (backend_check_memory(backend, bytes, what, "", error)) return graph;
+    // Again, with a remedy, which takes more plans to find.
     backend_check_memory(backend, bytes, what, what_would_fit(model, arena, c, more_bytes), error);
     return NULL;
 }
 
 bool model_start(Session *session, Model *model, Arena *arena, Capacity capacity, Error *error) {
-    if (!(session->graph = model_plan(model, arena, capacity, 0, error)) ||
-        !model_check(model, session->graph, error))
-        return false;
+    session->graph = model_plan(model, arena, capacity, 0, error);
+    if (!session->graph || !model_check(model, session->graph, error)) return false;
     graph_allocate(session->graph);
     session->batch = graph_batch(session->graph);
     return true;

@@ -3,7 +3,7 @@
 
 #include "nn/graph.h"
 
-// ops.c
+// tensors.c
 
 Tensor *nn_weight(Graph *graph, WeightSpec spec);
 Tensor *nn_columns(Graph *graph, Tensor *in, int64_t first, int64_t count); // a view; views must not overlap
@@ -17,6 +17,8 @@ Tensor *nn_input(Graph *graph, int64_t rows, int64_t cols, Fill *fill, void *con
 // The same for a new fp32 tensor of any extent. `fill` writes the rows of the whole batch.
 Tensor *nn_input_into(Graph *graph, Tensor *tensor, Fill *fill, void *context);
 
+// linear.c
+
 // base + in weight^T + bias. The result has the base's type; without one, it is fp32 if `exact`.
 typedef struct {
     Tensor *in, *weight, *bias, *base;
@@ -24,6 +26,8 @@ typedef struct {
     Tensor *down, *up; // optional: the weight acts as weight + up down
 } Linear;
 Tensor *nn_linear(Graph *graph, Linear linear);
+
+// rowwise.c
 
 Tensor *nn_norm(Graph *graph, Tensor *in, Tensor *gain, Tensor *bias, float epsilon);
 Tensor *nn_activate(Graph *graph, Tensor *in, Activation f, bool gated);
@@ -33,14 +37,16 @@ Tensor *nn_maximum(Graph *graph, Tensor *in, int64_t run); // of each run of thi
 // base + in, where training drops a share of `in`: single values, or whole sequences. `base` may be NULL.
 Tensor *nn_add(Graph *graph, Tensor *base, Tensor *in, double drop, bool whole_sequences);
 
+void nn_watch(Graph *graph, Tensor *in); // keeps its largest absolute value in graph->watched
+
+// lookup.c
+
 // A row of the table for each row of the batch.
 typedef enum { BY_TOKEN, BY_PLACE, BY_TABLE_ROW } Lookup;
 Tensor *nn_lookup(Graph *graph, Tensor *table, Lookup by);
 
 Tensor *nn_pick_targets(Graph *graph, Tensor *in);
 Tensor *nn_pool(Graph *graph, Tensor *in); // the mean of each sequence, which has one target
-
-void nn_watch(Graph *graph, Tensor *in); // keeps its largest absolute value in graph->watched
 
 // remap.c
 
@@ -85,10 +91,13 @@ void nn_attention(Graph *graph, Tensor *out[2], AttentionInputs inputs);
 
 // rotary.c
 
-// `amplitude`, unless NULL, is read at each run.
+// A state for each place: see Rotations in kernels.h. `amplitude`, unless NULL, is read at each run.
 Tensor *nn_rotations(Graph *graph, Tensor *generators, Blocks blocks, const float *amplitude);
-Tensor *nn_rotate(Graph *graph, Tensor *in, Tensor *state, int64_t head_dim,
-                  Blocks blocks); // `in` is used up
+
+// `in` is used up.
+Tensor *nn_rotate(Graph *graph, Tensor *in, Tensor *state, int64_t head_dim, Blocks blocks);
+
+// TAPE's two updates: see Blend and MixHeads in kernels.h.
 Tensor *nn_blend(Graph *graph, Tensor *base, Tensor *in, Tensor *gain, int64_t width);
 Tensor *nn_mix_heads(Graph *graph, Tensor *in, Tensor *mix, int64_t heads);
 
@@ -96,22 +105,23 @@ Tensor *nn_mix_heads(Graph *graph, Tensor *in, Tensor *mix, int64_t heads);
 Tensor *nn_cayley(Graph *graph, Tensor *skew);
 Tensor *nn_turn_heads(Graph *graph, Tensor *weight, Tensor *turns, int64_t heads);
 
-// For operations.
+// For those who write an operation.
 
 // Rows for each sequence, of a tensor that has as many for all.
 static inline int64_t rows_per_sequence(const Graph *graph, const Tensor *t) {
-    return t->extent == PER_ROW      ? graph->capacity.length
-           : t->extent == PER_TARGET ? graph->capacity.targets
-                                     : t->each;
+    if (t->extent == PER_ROW) return graph->capacity.length;
+    return t->extent == PER_TARGET ? graph->capacity.targets : t->each;
 }
 
 static inline void clear_unless_adding(const Call *call, Matrix *m) {
-    if (m->data && !m->accumulate) call->kernels->add(call->team, *m, (Matrix){0}, (Matrix){0}, (Dropout){0});
+    if (m->data && !m->accumulate) call_copy(call, *m, (Matrix){0});
     m->accumulate = true;
 }
 
-// The two halves of a linear layer, with the weight in in[2] and the bias in in[3].
-void linear_forward(const Call *call, Matrix out, Matrix in, Matrix base);
-// `weights` is the team for their gradients.
-void linear_backward(const Call *call, Team *weights, Matrix din, Matrix dout, Matrix in, bool again);
+// The parts of a linear layer, for a node whose inputs are in this order.
+enum { LINEAR_BASE, LINEAR_IN, LINEAR_WEIGHT, LINEAR_BIAS, LINEAR_PACKED };
 void linear_prepare(const Graph *graph, Linear linear);
+void linear_forward(const Call *call, Matrix out, Matrix in, Matrix base);
+// `weights` is the team for their gradients, which it adds to `again` after a first slab of rows.
+void linear_backward(const Call *call, Team *weights, Matrix din, Matrix dout, Matrix in, bool again);
+double linear_operations(const Node *node, const Batch *batch);

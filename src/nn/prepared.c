@@ -5,8 +5,7 @@
 
 static void constant_forward(const Call *c) {
     const Constant *constant = *(const Constant **)c->node->settings;
-    c->kernels->add(c->team, c->out[0], (Matrix){0},
-                    matrix_of((float *)constant->resident, c->out[0].rows, c->out[0].cols), (Dropout){0});
+    call_copy(c, c->out[0], matrix_of((float *)constant->resident, c->out[0].rows, c->out[0].cols));
 }
 
 Tensor *nn_constant(Graph *graph, const float *values, int64_t rows, int64_t cols) {
@@ -57,7 +56,11 @@ void links_close(Batch *batch, const Links *links, int64_t sequence) {
             *start = (int32_t *)slot_in(batch, links->start[BY_ROW]) + sequence * links->rows;
     memset(start, 0, 4 * links->rows);
     for (int32_t i = first; i < end; i++) start[taps[i].from]++;
-    for (int32_t row = 0, total = first; row < links->rows; row++) start[row] = total += start[row];
+    int32_t total = first;
+    for (int32_t row = 0; row < links->rows; row++) { // each row's end, which the sort lowers to its start
+        total += start[row];
+        start[row] = total;
+    }
     for (int32_t i = end - 1; i >= first; i--) {
         sorted[--start[taps[i].from]] = (Tap){i, taps[i].weight};
         taps[i].from += (int32_t)(sequence * links->rows);

@@ -5,16 +5,16 @@ typedef struct {
     Blocks blocks;
     const float *amplitude;
     int64_t size; // of a head or its state; or the number of heads
-} Settings;
+} RotarySettings;
 
-static const Settings *settings_of(const Call *c) { return c->node->settings; }
+static const RotarySettings *settings_of(const Call *c) { return c->node->settings; }
 
-static Tensor *add(Graph *graph, Node node, Settings settings) {
+static Tensor *add(Graph *graph, Node node, RotarySettings settings) {
     return graph_add(graph, node, &settings, sizeof settings);
 }
 
 static Rotations rotations_of(const Call *c, const Matrix *in, const Matrix *out) {
-    const Settings *s = settings_of(c);
+    const RotarySettings *s = settings_of(c);
     return (Rotations){.out = out[0],
                        .generators = in[0],
                        .coordinates = c->resident->coordinates,
@@ -25,14 +25,17 @@ static Rotations rotations_of(const Call *c, const Matrix *in, const Matrix *out
 // Sequences of unequal length, when they are decoded together, use few of the places between them.
 static void rotations_forward(const Call *c) {
     const Batch *b = c->batch;
-    const bool sparse = 16 * b->rows < b->places && !c->graph->weights->backend->discrete;
-    for (int64_t row = 0; row < (sparse ? b->rows : 1); row++) {
-        Rotations rotations = rotations_of(c, c->in, c->out);
-        if (sparse) {
-            rotations.out = matrix_rows(rotations.out, b->place[row] - b->first_place, 1);
-            rotations.coordinates += (b->place[row] - b->first_place) * rotations.generators.rows;
-        }
-        c->kernels->rotations(c->team, &rotations);
+    const Rotations all = rotations_of(c, c->in, c->out);
+    if (16 * b->rows >= b->places || c->graph->weights->backend->discrete) {
+        c->kernels->rotations(c->team, &all);
+        return;
+    }
+    for (int64_t row = 0; row < b->rows; row++) {
+        int64_t place = b->place[row] - b->first_place;
+        Rotations one = all;
+        one.out = matrix_rows(all.out, place, 1);
+        one.coordinates += place * all.generators.rows;
+        c->kernels->rotations(c->team, &one);
     }
 }
 
@@ -44,7 +47,8 @@ static void rotations_backward(const Call *c) {
 Tensor *nn_rotations(Graph *graph, Tensor *generators, Blocks blocks, const float *amplitude) {
     static const Op op = {"rotations", rotations_forward, .backward = rotations_backward};
     Tensor *out = graph_tensor(graph, PER_PLACE, 0, generators->cols * (blocks.size == 2 ? 2 : 1), F32);
-    return add(graph, (Node){&op, {generators}, .out = {out}}, (Settings){blocks, .amplitude = amplitude});
+    return add(graph, (Node){&op, {generators}, .out = {out}},
+               (RotarySettings){blocks, .amplitude = amplitude});
 }
 
 static Rotate rotate_of(const Call *c, const Matrix *in, const Matrix *out) {
@@ -75,7 +79,7 @@ Tensor *nn_rotate(Graph *graph, Tensor *in, Tensor *state, int64_t head_dim, Blo
                           .backward_in_place = true};
     Tensor *out = tensor_like(graph, in, in->cols, in->type);
     if (!state->needs_gradient) out->value_home = in;
-    return add(graph, (Node){&op, {in, state}, .out = {out}}, (Settings){blocks, .size = head_dim});
+    return add(graph, (Node){&op, {in, state}, .out = {out}}, (RotarySettings){blocks, .size = head_dim});
 }
 
 static void blend_forward(const Call *c) {
@@ -90,7 +94,7 @@ static void blend_backward(const Call *c) {
 Tensor *nn_blend(Graph *graph, Tensor *base, Tensor *in, Tensor *gain, int64_t width) {
     static const Op op = {"blend", blend_forward, blend_backward, KEEPS_IN(1), .adds_to_first = true};
     return add(graph, (Node){&op, {base, in, gain}, .out = {tensor_like(graph, base, base->cols, F32)}},
-               (Settings){.size = width});
+               (RotarySettings){.size = width});
 }
 
 static void mix_forward(const Call *c) {
@@ -106,7 +110,7 @@ static void mix_backward(const Call *c) {
 Tensor *nn_mix_heads(Graph *graph, Tensor *in, Tensor *mix, int64_t heads) {
     static const Op op = {"mix heads", mix_forward, mix_backward, .keeps = KEEPS_IN(0) | KEEPS_IN(1)};
     return add(graph, (Node){&op, {in, mix}, .out = {tensor_like(graph, in, in->cols, F32)}},
-               (Settings){.size = heads});
+               (RotarySettings){.size = heads});
 }
 
 static void cayley_forward(const Call *c) { c->kernels->cayley(c->team, c->out[0], c->in[0]); }
@@ -141,8 +145,8 @@ static void turn_heads(const Call *c, bool backward) {
                                                   head_rows(c->in[0], h, 1, d), .b_transposed = true});
     }
     if (out.data)
-        c->kernels->add(c->team, head_rows(out, heads + kv_heads, kv_heads, d), (Matrix){0},
-                        head_rows(in, heads + kv_heads, kv_heads, d), (Dropout){0});
+        call_copy(c, head_rows(out, heads + kv_heads, kv_heads, d),
+                  head_rows(in, heads + kv_heads, kv_heads, d));
 }
 
 static void turn_forward(const Call *c) { turn_heads(c, false); }
@@ -151,5 +155,5 @@ static void turn_backward(const Call *c) { turn_heads(c, true); }
 Tensor *nn_turn_heads(Graph *graph, Tensor *weight, Tensor *turns, int64_t heads) {
     static const Op op = {"turn heads", turn_forward, .backward = turn_backward};
     return add(graph, (Node){&op, {weight, turns}, .out = {tensor_like(graph, weight, weight->cols, F32)}},
-               (Settings){.size = heads});
+               (RotarySettings){.size = heads});
 }

@@ -163,6 +163,7 @@ static Tensor *attend(Stack *s, Tensor *x, bool last) {
     return turned;
 }
 
+// x += attention(norm(x)) Wo; x += FFN(norm(x))
 static Tensor *block(Stack *s, Tensor *x) {
     const StackConfig *c = s->config;
     const BlockNames *names = c->names;
@@ -179,10 +180,10 @@ static Tensor *block(Stack *s, Tensor *x) {
     Tensor *in = stack_norm(s, x, stack_name(s, names->ffn_norm));
     WeightSpec up = names->gate ? (WeightSpec){.parts = {{names->gate, c->ffn}, {names->up, c->ffn}}}
                                 : (WeightSpec){.parts = {{names->up, c->ffn}}};
-    Tensor *inner = nn_activate(s->graph, nn_linear(s->graph, hidden(s, in, up, c->ffn_bias, false)),
-                                c->activation, names->gate);
-    return join(s, x, hidden(s, inner, (WeightSpec){.parts = {{names->down, c->dim}}}, c->ffn_bias, true),
-                last ? NULL : s->hooks.after_ffn);
+    Tensor *wide = nn_linear(s->graph, hidden(s, in, up, c->ffn_bias, false));
+    Tensor *inner = nn_activate(s->graph, wide, c->activation, names->gate);
+    Linear down = hidden(s, inner, (WeightSpec){.parts = {{names->down, c->dim}}}, c->ffn_bias, true);
+    return join(s, x, down, last ? NULL : s->hooks.after_ffn);
 }
 
 Tensor *stack_block(Stack *s, Tensor *x) {
@@ -194,6 +195,6 @@ Tensor *stack_block(Stack *s, Tensor *x) {
 
 Tensor *stack_build(Stack *s, Tensor *x) {
     if (s->hooks.input) x = nn_add(s->graph, x, s->hooks.input(s), 0, false);
-    for (s->layer = 0; s->layer < s->config->layers;) x = stack_block(s, x);
+    while (s->layer < s->config->layers) x = stack_block(s, x);
     return x;
 }

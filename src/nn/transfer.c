@@ -23,13 +23,13 @@ void graph_prepare(Graph *graph, Batch *batch) {
     if (!batch->groups) return;
     for (int64_t i = 0; i < graph->preparations.count; i++)
         graph->preparations.items[i].prepare(batch, graph->preparations.items[i].context);
-    const Slice all = {.sequences = batch->sequences, .rows = batch->rows, .targets = batch->targets};
     for (int64_t i = 0; i < graph->tensors.count; i++) {
         const Tensor *t = graph->tensors.items[i];
         if (!t->fill) continue;
         t->fill(slot_in(batch, t->slot), batch, t->context);
-        batch->slot_bytes[t->slot.number] = 4 * t->cols * tensor_span(t, batch, &all).count;
+        batch->slot_bytes[t->slot.number] = 4 * t->cols * tensor_rows(t, batch);
     }
+    // All the inputs go in one copy, unless a slot leaves a large part unused.
     const char *first = batch->memory.host, *end = batch->slots;
     for (int64_t i = 0; i < graph->slots.count; i++) {
         const char *slot = slot_in(batch, graph->slots.items[i]);

@@ -34,8 +34,8 @@ static int64_t packed_bytes(const Weights *weights, const Weight *weight, bool t
 
 double weights_bytes(const Weights *weights) {
     double bytes = 4 * (double)weights->count;
-    for (int64_t i = 0; i < 2 * weights->list.count; i++)
-        bytes += (double)packed_bytes(weights, weights->list.items[i / 2], i % 2);
+    EACH (weight, weights->list)
+        bytes += (double)(packed_bytes(weights, *weight, false) + packed_bytes(weights, *weight, true));
     return bytes;
 }
 

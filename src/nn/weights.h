@@ -49,8 +49,8 @@ struct Weight {
     bool wants_transposed, wants_plain; // packed copies
     int64_t number;                     // in the list
     int64_t offset;                     // in a block of gradients
-    const Weight *down,
-        *up; // LoRA: each part acts as itself + LORA_SCALE up down; [parts x rank, cols], [rows, rank]
+    // LoRA: each part acts as itself + LORA_SCALE up down.
+    const Weight *down, *up; // [parts x rank, cols], [rows, rank]
 };
 
 #define LORA_SCALE 2.0f // alpha / rank

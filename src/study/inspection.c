@@ -192,7 +192,7 @@ static json_t *member_list(json_t *object, const char *key) {
 }
 
 static void describe_first_sample(json_t *result, Layers layers, const Batch *batch, const Inspection *job) {
-    for (const Layer *layer = layers.items; layer < layers.items + layers.count; layer++) {
+    EACH (layer, layers) {
         if (layer->generators.data)
             json_array_append_new(
                 member_list(result, "frequencies"),

@@ -19,8 +19,8 @@ static Scale fit(const Plot *plot, bool vertical) {
     const Axis *axis = vertical ? &plot->y : &plot->x;
     if (vertical && plot->rows.count) return (Scale){axis, (double)plot->rows.count - 0.5, .high = -0.5};
     double low = INFINITY, high = -INFINITY, lowest = low, highest = high, margins = 0, count = 0;
-    for (const Series *s = plot->series.items; s < plot->series.items + plot->series.count; s++)
-        for (const Datum *d = s->data.items; d < s->data.items + s->data.count; d++) {
+    EACH (s, plot->series)
+        EACH (d, s->data) {
             double value = vertical ? d->y : d->x,
                    margin = (vertical || plot->rows.count) && !isnan(d->margin) ? d->margin : 0;
             margins += margin, count++;

@@ -45,7 +45,7 @@ void draw_polar_series(FILE *out, const Series *s, const Scale *radius, double t
         put(out, "%r%f %f", i ? "L" : "M", at.x, at.y);
     }
     put(out, "z'/>");
-    for (const Datum *d = s->data.items; d < s->data.items + s->data.count; d++) {
+    EACH (d, s->data) {
         Datum at = place(d->x, scale_pixel(radius, d->y), top);
         if (fmod(d->x, 90) == 0) draw_mark(out, at.x, at.y, s->style);
     }

@@ -106,10 +106,6 @@ typedef struct {
     bool afresh;       // earlier checks were of other data, and nothing has been trained
 } Study;
 
-// Points `item` at each of a LIST's items in turn.
-#define EACH(item, list)                                                                                     \
-    for (__typeof__ (&*(list).items)(item) = (list).items; (item) - (list).items < (list).count; (item)++)
-
 // file.c
 
 // Makes the paths in a study's JSON absolute, starting from this folder.

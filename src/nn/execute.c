@@ -1,4 +1,4 @@
-// Runs a planned graph on a batch.
+// Runs a planned graph on a batch: the common nodes, each lane's slices, and the sum of their gradients.
 #include "base/machine.h"
 #include "nn/graph.h"
 
@@ -9,11 +9,11 @@ typedef struct {
     int lanes;          // that have work
     const Stage *stage; // NULL for the whole
     int64_t first, end; // the nodes of the last slice's backward pass
-} Run;
+} Execution;
 
 // One thread's place in a run.
 typedef struct {
-    const Run *run;
+    const Execution *run;
     const Worker *worker;
     Slice slice;
     bool later_slice; // so gradients that outlive a slice are added to
@@ -31,6 +31,11 @@ Span tensor_span(const Tensor *t, const Batch *batch, const Slice *s) {
     }
     default: return (Span){0, t->rows};
     }
+}
+
+int64_t tensor_rows(const Tensor *t, const Batch *batch) {
+    const Slice all = {.sequences = batch->sequences, .rows = batch->rows, .targets = batch->targets};
+    return tensor_span(t, batch, &all).count;
 }
 
 // Of a tensor that has its own memory.
@@ -71,13 +76,22 @@ static void await_aside(const Pass *pass) {
     if (graph->overlaps) graph->weights->backend->wait(pass->worker->team, pass->worker->aside);
 }
 
+// From the output to the first input, unless the plan has made them one.
+static void hand_gradient_on(const Call *call) {
+    Matrix din = call->din[0], dout = call->dout[0];
+    if (!din.data || din.data == dout.data) return;
+    if (call->node->out[0]->reshaped)
+        dout = (Matrix){dout.data, din.rows, din.cols, din.cols, dout.type, false};
+    call_copy(call, din, dout);
+}
+
 static void call_node(const Pass *pass, Node *node, bool backward) {
     const Worker *worker = pass->worker;
-    const Run *run = pass->run;
+    const Execution *run = pass->run;
+    bool aside = run->graph->overlaps && !run->graph->profile && !node->common;
     Call call = {.kernels = worker->kernels,
                  .team = worker->team,
-                 .aside = run->graph->overlaps && !run->graph->profile && !node->common ? worker->aside
-                                                                                        : worker->team,
+                 .aside = aside ? worker->aside : worker->team,
                  .lane = worker->lane,
                  .graph = run->graph,
                  .node = node,
@@ -97,10 +111,7 @@ static void call_node(const Pass *pass, Node *node, bool backward) {
         if (backward) call.dout[i] = view(pass, node->out[i], true);
     }
     (backward ? node->op->backward : node->op->forward)(&call);
-    Matrix din = call.din[0], dout = call.dout[0];
-    if (!backward || !node->op->adds_to_first || !din.data || din.data == dout.data) return;
-    if (node->out[0]->reshaped) dout = (Matrix){dout.data, din.rows, din.cols, din.cols, dout.type, false};
-    call.kernels->add(call.team, din, (Matrix){0}, dout, (Dropout){0});
+    if (backward && node->op->adds_to_first) hand_gradient_on(&call);
 }
 
 static void run_node(const Pass *pass, Node *node, bool backward) {
@@ -126,7 +137,9 @@ static void run_forward(const Pass *pass, bool common, int64_t first, int64_t en
 static void run_backward(const Pass *pass, bool common, int64_t first, int64_t end) {
     Node *const *nodes = pass->run->graph->nodes.items;
     for (int64_t i = end - 1; i >= first; i--) {
-        if (!common && i + 1 < pass->run->graph->nodes.count && nodes[i]->segment != nodes[i + 1]->segment) {
+        bool ends_segment =
+            i + 1 < pass->run->graph->nodes.count && nodes[i]->segment != nodes[i + 1]->segment;
+        if (ends_segment && !common) { // recompute it
             int64_t start = i;
             while (start > 0 && nodes[start - 1]->segment == nodes[i]->segment) start--;
             run_forward(pass, false, start, i + 1);
@@ -135,7 +148,8 @@ static void run_backward(const Pass *pass, bool common, int64_t first, int64_t e
     }
 }
 
-static bool begins(const Run *run) { return run->end == run->graph->nodes.count; }
+// Whether this is the whole run, or its first stage.
+static bool begins(const Execution *run) { return run->end == run->graph->nodes.count; }
 
 // How many of the sorted values are below the limit.
 static int64_t count_below(const int32_t *values, int64_t count, int64_t limit) {
@@ -151,7 +165,7 @@ static int64_t count_below(const int32_t *values, int64_t count, int64_t limit) 
 }
 
 // Lanes get about equal rows, and at least a group each.
-static int64_t first_group(const Run *run, int lane) {
+static int64_t first_group(const Execution *run, int lane) {
     const Batch *b = run->batch;
     int64_t group = count_below(b->group_start, b->groups, b->rows * lane / run->lanes);
     return lane ? clamp64(group, first_group(run, lane - 1) + 1, b->groups - (run->lanes - lane)) : 0;
@@ -175,18 +189,24 @@ static Slice slice_of(const Batch *b, int64_t group, int64_t end) {
     return s;
 }
 
+// Where the slice that starts at `group` ends. The slices up to `end` get about equal rows, and at most
+// `most`.
+static int64_t slice_end(const Batch *b, int64_t group, int64_t end, int64_t most) {
+    int64_t row = b->group_start[group], left = b->group_start[end] - row;
+    int64_t even = ceil_div(left, ceil_div(left, most)), next = group + 1;
+    while (next < end && b->group_start[next] - row < even && b->group_start[next + 1] - row <= most) next++;
+    return next;
+}
+
+// Stages after the first only take the last slice's backward pass further.
 static void run_lane(const Worker *worker, void *context) {
-    const Run *run = context;
+    const Execution *run = context;
     const Batch *b = run->batch;
     if (worker->lane >= run->lanes) return;
     Pass pass = {run, worker, .later_slice = false};
-    int64_t end = first_group(run, worker->lane + 1), most = run->graph->slice_rows;
+    int64_t end = first_group(run, worker->lane + 1);
     for (int64_t group = first_group(run, worker->lane), next; group < end; group = next) {
-        int64_t row = b->group_start[group], left = b->group_start[end] - row,
-                even = ceil_div(left, ceil_div(left, most));
-        next = group + 1;
-        while (next < end && b->group_start[next] - row < even && b->group_start[next + 1] - row <= most)
-            next++;
+        next = slice_end(b, group, end, run->graph->slice_rows);
         if (next == end || begins(run)) {
             pass.slice = slice_of(b, group, next);
             if (begins(run)) run_forward(&pass, false, 0, run->end);
@@ -246,13 +266,13 @@ static void run_whole(const Worker *worker, void *run) {
 
 void graph_start_stage(Graph *graph, Batch *batch, const Stage *stage) {
     Backend *backend = graph->weights->backend;
-    Run run = {graph,
-               batch,
-               *batch,
-               (int)min64(graph->lanes, batch->groups),
-               stage,
-               .first = stage ? stage->first : 0,
-               .end = stage ? stage->end : graph->nodes.count};
+    Execution run = {graph,
+                     batch,
+                     *batch,
+                     (int)min64(graph->lanes, batch->groups),
+                     stage,
+                     .first = stage ? stage->first : 0,
+                     .end = stage ? stage->end : graph->nodes.count};
     if (!run.lanes) return;
     batch_lay_out(&run.resident, graph->capacity, graph->slot_bytes, batch->memory.device);
     if (graph->lanes == 1) {
