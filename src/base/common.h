@@ -5,6 +5,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#if __FINITE_MATH_ONLY__
+#error "-Ofast and -ffast-math would remove the checks for NaN; build without them"
+#endif
+
 #define COUNT(array) ((int64_t)(sizeof(array) / sizeof((array)[0])))
 #define UNUSED __attribute__((unused))
 #define PRINTF_LIKE(string, first) __attribute__((format(printf, string, first)))

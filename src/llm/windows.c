@@ -14,6 +14,7 @@ typedef struct {
     Source source;
     Windows windows;
     int32_t *tokens; // [length + 1]
+    bool adds_space;
 } WindowSource;
 
 static int64_t window_start(const WindowSource *s, int64_t number) {
@@ -43,6 +44,27 @@ static bool fill(const Source *source, Batch *batch, const int64_t *numbers, int
     return (void)error, true;
 }
 
+static int64_t text_bytes(const Source *source, const Batch *batch) {
+    const WindowSource *s = (const WindowSource *)source;
+    const Windows *w = &s->windows;
+    int64_t bytes = 0;
+    for (int64_t t = 0; t < batch->targets; t++) {
+        int64_t size = tokenizer_token_bytes(w->tokenizer, batch->target[t]);
+        bytes += size - (size && s->adds_space && batch->token[batch->target_row[t]] == w->corpus->separator);
+    }
+    return bytes;
+}
+
+// Llama's, for one, puts a space before each document, which is no part of the text.
+static bool adds_space(const Tokenizer *tokenizer) {
+    SCOPED_ARENA(scratch);
+    Ids ids = {0};
+    int64_t bytes = 0;
+    tokenizer_encode(tokenizer, &ids, &scratch, "0", 1, &(Error){0});
+    for (int64_t i = 0; i < ids.count; i++) bytes += tokenizer_token_bytes(tokenizer, ids.items[i]);
+    return bytes > 1;
+}
+
 Source *windows_source(Arena *arena, const Windows *windows) {
     WindowSource *s = NEW(arena, WindowSource, 1);
     Windows *w = memcpy(&s->windows, windows, sizeof *w);
@@ -54,9 +76,7 @@ Source *windows_source(Arena *arena, const Windows *windows) {
         (Source){{.length = length, .targets = w->stride < w->length ? length : 0}, examples, .fill = fill};
     s->tokens = NEW(arena, int32_t, length + 1);
     if (!w->tokenizer) return &s->source;
-    int32_t *bytes = NEW(arena, int32_t, max64(w->corpus->vocab_size, w->tokenizer->vocab_size));
-    for (int32_t id = 0; id < w->tokenizer->vocab_size; id++)
-        bytes[id] = (int32_t)tokenizer_token_bytes(w->tokenizer, id);
-    s->source.target_bytes = bytes;
+    s->adds_space = adds_space(w->tokenizer);
+    s->source.text_bytes = text_bytes;
     return &s->source;
 }

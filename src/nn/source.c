@@ -23,10 +23,10 @@ static void count(Tally *tally, const Batch *b, const Source *source) {
     tally->examples += b->sequences;
     tally->correct += b->sequences;
     tally->targets += b->targets;
+    if (source->text_bytes) tally->bytes += source->text_bytes(source, b);
     for (int64_t t = 0, last_wrong = -1; t < b->targets; t++) {
         tally->loss += b->loss[t];
         if (source->units) tally->squared_error += squared_error(b, t, source);
-        if (source->target_bytes) tally->bytes += source->target_bytes[b->target[t]];
         if (b->predicted[t] == b->target[t] || b->sequence[b->target_row[t]] == last_wrong) continue;
         last_wrong = b->sequence[b->target_row[t]];
         tally->correct--;

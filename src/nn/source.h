@@ -11,8 +11,8 @@ struct Source {
     // Adds the examples with these numbers, which go on past one pass. The same number gives the same
     // example.
     bool (*fill)(const Source *, Batch *batch, const int64_t *numbers, int64_t count, Error *error);
-    const int32_t *target_bytes; // by class, if targets are text
-    const float *units;          // [values], if targets are numbers: what 1 stands for in the data
+    int64_t (*text_bytes)(const Source *, const Batch *); // that the targets stand for, if they are text
+    const float *units; // [values], if targets are numbers: what 1 stands for in the data
 };
 
 // The example with this number, where each pass over `count` of them takes its own order.
