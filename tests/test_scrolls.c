@@ -2,6 +2,7 @@
 #include "base/random.h"
 #include "eval/scrolls.h"
 #include "eval/text_metrics.h"
+#include "llm/sources.h"
 #include "support.h"
 
 #include <archive.h>
@@ -75,6 +76,55 @@ static void truncation_keeps_the_question(void **state) {
     assert_prompt("A text that is rather long.\nWho?", 28, "A text that is\nWho?\n\nAnswer:", CUT_DOCUMENT);
 }
 
+static void assert_ids(const Tokenizer *tokenizer, Ids ids, const char *text) {
+    SCOPED_ARENA(arena);
+    Error error;
+    Ids together = {0};
+    assert_ok(tokenizer_encode(tokenizer, &together, &arena, text, (int64_t)strlen(text), &error));
+    assert_int_equal(ids.count, together.count);
+    assert_memory_equal(ids.items, together.items, ids.count * sizeof(int32_t));
+}
+
+// The first tokenizer has a token for a full stop with its newlines. The second adds a space before a text.
+static void a_row_has_the_tokens_of_its_text_in_one_piece(void **state) {
+    (void)state;
+    SCOPED_ARENA(arena);
+    Error error;
+    const char *row = "Go home.\n\nAnswer: the lamp",
+               *path = scratch_text(&arena, scratch_folder(&arena), "a.txt", row);
+    const Tokenizer *tokenizers[] = {
+        tokenizer_train(&arena, &(TokenizerTraining){{&path, 1, 1}, .vocab_size = 400}, &error),
+        tokenizer_load(&arena, "tests/fixtures/tokenizer/llama.model", &error),
+        tokenizer_load(&arena, "tests/fixtures/tokenizer/split.json", &error)};
+    for (int64_t i = 0; i < COUNT(tokenizers); i++) {
+        assert_ok(tokenizers[i]);
+        PairFormat format = {tokenizers[i], -1, .length = 64};
+        Prompt prompt;
+        Ids ids = {0}, answer;
+        assert_ok(prompt_encode(&prompt, &arena, &format, bytes_of("Go home."), &error) &&
+                  answer_encode(&answer, &arena, &format, bytes_of("the lamp"), 16, &error));
+        prompt_write(&ids, &arena, &prompt, 48);
+        assert_ids(tokenizers[i], ids, "Go home.\n\nAnswer:");
+        ids_append(&ids, &arena, answer.items, answer.count);
+        assert_ids(tokenizers[i], ids, row);
+
+        // Where one token would span the join, the text stays the same and its second part has tokens.
+        const char *joins[][2] = {{"Ans", "wer"}, {"the l", "amp"}, {"the la", "mp"}, {"a", "nd"}};
+        for (int64_t j = 0; j < COUNT(joins); j++) {
+            ids.count = 0;
+            assert_ok(tokenizer_encode(tokenizers[i], &ids, &arena, joins[j][0], (int64_t)strlen(joins[j][0]),
+                                       &error));
+            int64_t before = ids.count;
+            assert_ok(encode_continuation(tokenizers[i], &ids, &arena, joins[j][1],
+                                          (int64_t)strlen(joins[j][1]), &error));
+            assert_true(ids.count > before);
+            assert_string_equal(
+                (const char *)tokenizer_decode(tokenizers[i], &arena, ids.items, ids.count).data,
+                arena_format(&arena, "%s%s", joins[j][0], joins[j][1]));
+        }
+    }
+}
+
 static const char REFERENCES[] = "{\"id\": \"1\", \"input\": \"\", \"output\": \"exact match example\"}\n"
                                  "{\"id\": \"2\", \"input\": \"\", \"output\": \"hello\"}\n"
                                  "{\"id\": 3, \"input\": \"\", \"output\": \"commander kenobi\"}\n"
@@ -101,6 +151,41 @@ static void all_seven_tasks_give_the_known_scores(void **state) {
     const char *csv = file_text(&arena, path_join(&arena, folder, "out/scrolls_predictions.csv"));
     assert_contains(csv, "Task,ID,Prediction\ngov_report,1, exact match example\n");
     assert_contains(csv, "\ncontract_nli,3,\"general,\n\"\"kenobi\"\"\"\n");
+}
+
+static void an_answer_is_trimmed_and_meets_its_best_reference(void **state) {
+    (void)state;
+    SCOPED_ARENA(arena);
+    const char *folder = scratch_folder(&arena),
+               *data = scratch_text(&arena, folder, "d.jsonl",
+                                    "{\"id\": 1, \"input\": \"\", \"output\": \"x\"}\n"
+                                    "{\"id\": 1, \"input\": \"\", \"output\": \"y\"}\n");
+    for (int i = 0; i < 4; i++) {
+        Outcome outcome =
+            phasor_ok(&arena, "eval scrolls --task %s --data %s --predictions %s --json",
+                      i / 2 ? "qasper" : "contract_nli", data,
+                      scratch_text(&arena, folder, "p.json", i % 2 ? "{\"1\": \" x\"}" : "{\"1\": \" y\"}"));
+        assert_near(number_at(outcome_json(&arena, outcome), "score"), 100, 0);
+    }
+}
+
+// Having no tokens, it would have the highest log-probability of all.
+static void an_empty_option_is_never_the_likeliest(void **state) {
+    (void)state;
+    SCOPED_ARENA(arena);
+    const char *folder = scratch_folder(&arena),
+               *data = scratch_text(
+                   &arena, folder, "quality.jsonl",
+                   "{\"id\": 1, \"input\": \"Which?\\n\\n (A) \\n (B) x\\n (C) \\n (D) \\n\\nA text.\", "
+                   "\"output\": \"x\"}\n");
+    phasor_ok(&arena,
+              "train --data %s --tokenizer bytes --dim 16 --layers 1 --heads 2 --steps 1 --batch-size 1 "
+              "--threads 1 --out %s/run",
+              data, folder);
+    Outcome outcome =
+        phasor_ok(&arena, "eval scrolls %s/run --data %s --rank-only --threads 1 --out %s/out --json", folder,
+                  data, folder);
+    assert_near(number_at(outcome_json(&arena, outcome), "score"), 100, 0);
 }
 
 static void bad_files_are_named(void **state) {
@@ -211,7 +296,10 @@ int main(void) {
         cmocka_unit_test(answers_are_normalised_as_python_does),
         cmocka_unit_test(rouge_l_agrees_with_the_plain_table),
         cmocka_unit_test(truncation_keeps_the_question),
+        cmocka_unit_test(a_row_has_the_tokens_of_its_text_in_one_piece),
         cmocka_unit_test(all_seven_tasks_give_the_known_scores),
+        cmocka_unit_test(an_answer_is_trimmed_and_meets_its_best_reference),
+        cmocka_unit_test(an_empty_option_is_never_the_likeliest),
         cmocka_unit_test(bad_files_are_named),
         cmocka_unit_test(a_zip_goes_from_training_to_a_score_and_resumes),
         cmocka_unit_test(held_out_rows_share_no_id_with_training),
