@@ -57,6 +57,12 @@ endif
 	@mkdir -p $(@D)
 	$(MPICC) -std=c11 -Isrc -D_GNU_SOURCE -Wall -Wextra $(if $(CI),-Werror) $(CFLAGS) -shared -fPIC $< -o $@
 
+# Preloaded into the program, to make its calls fail.
+$(BUILD)/test_faults: | $(BUILD)/faults.so
+$(BUILD)/faults.so: tests/faults/inject.c tests/faults/plan.h
+	@mkdir -p $(@D)
+	$(CC) -std=c11 -D_GNU_SOURCE -U_FORTIFY_SOURCE -Wall -Wextra $(if $(CI),-Werror) -O1 -shared -fPIC $< -ldl -o $@
+
 $(BUILD)/test_%: $(PROGRAM) $(BUILD)/tests/test_%.c.o $(TEST_SUPPORT)
 	$(CXX) $(filter %.o,$^) $(LINK) $(DEVICE_LIBRARIES) -lcmocka -o $@
 

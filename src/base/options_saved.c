@@ -11,9 +11,8 @@
 static const char *absolute(Arena *arena, const char *path) {
     if (!path_exists(path)) return path;
     bool folder = path_is_folder(path);
-    char *real = realpath(folder ? path : dirname(arena_format(arena, "%s", path)), NULL);
+    const char *real = path_resolve(arena, folder ? path : dirname(arena_format(arena, "%s", path)));
     if (!real) return path;
-    arena_defer(arena, free, real);
     return folder ? real : path_join(arena, real, basename(arena_format(arena, "%s", path)));
 }
 

@@ -1,10 +1,11 @@
 // Finds the command, parses its options, runs it, and turns its error into a line and an exit status.
 #include "base/machine.h"
+#include "base/out_of_memory.h"
 #include "base/ranks.h"
 #include "cli/settings.h"
+#include "cli/signals.h"
 #include "cli/terminal.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -69,6 +70,8 @@ static bool run(const Entry *entry, Command *command, int count, char **words, E
         return true;
     }
     if (!parsed) return false;
+    if (entry->bit & (TRAIN | COMPARE | REPORT | PREPARE | TOKENIZER_TRAIN | EXPORT | SIMULATE | SCROLLS))
+        outlive_readers();
     settings->backend.gpu = ranks.local;
     if (ranks.count > 1 && !(entry->bit & (TRAIN | COMPARE | BENCH)))
         return FAIL_USAGE(error, "only train, compare and bench use several ranks; run %s as one process",
@@ -125,15 +128,15 @@ int main(int count, char **words) {
         return 2;
     }
     on_fatal = report_fatal;
+    guard_allocations();
+    reset_streams_and_signals();
     SCOPED_ARENA(arena);
     Command command = {
         .arena = &arena, .settings = &(Settings){0}, .options = &(Options){0}, .started = seconds_now()};
     Error error = {0};
     bool ok = ranks_join(&error);
     if (ranks.rank && !freopen("/dev/null", "w", stdout)) error_fatal("cannot open /dev/null");
-    ok = ok && dispatch(&command, count - 1, words + 1, &error);
-    if (ok && (fflush(stdout) || ferror(stdout)))
-        ok = FAIL(&error, "cannot write the output: %s", strerror(errno));
+    ok = ok && dispatch(&command, count - 1, words + 1, &error) && finish_output(&error);
     int status = !ok ? 1 + error.usage : command.stopped_by ? 128 + command.stopped_by : 0;
     int first_failed = ranks.mpi ? ranks.mpi->meet_at_end(!ok) : 0;
     if (!ok && first_failed == ranks.rank) complain(error.message);

@@ -214,7 +214,7 @@ const Option OPTIONS[] = {
            "0", 0, 1),
     OPTION("to", REAL, to, PERPLEXITY | ROLLOUT | ACCURACY | SYMMETRY | INSPECT, "SHARE", "and to end", "1", 0, 1),
     OPTION("task", CHOICE, probe, PASSKEY, "auto|addition|passkey|multikey|multivalue|tracking|copy",
-           "the probe (default: the one trained on, or passkey)", "auto"),
+           "the probe; auto is the one trained on, or passkey", "auto"),
     OPTION("depths", TEXT, depths, PASSKEY | STUDIES, "SHARE,...", "of the way through the prompt", "0,0.25,0.5,0.75,1"),
     OPTION("trials", INTEGER, trials, PASSKEY | STUDIES, "N", "for each length and depth", "20", 1, 1e6),
     OPTION("task", TEXT, scrolls_task, SCROLLS, "NAME", "such as qasper, or all (default: by the data's name)"),
