@@ -1,10 +1,11 @@
 // The parts of a study that compute: statistics, inspection, event files and markup.
+#include "base/statistics.h"
+#include "eval/inspection.h"
 #include "llm/llm.h"
 #include "llm/sources.h"
 #include "study/chart.h"
+#include "study/chart/svg.h"
 #include "study/children.h"
-#include "study/inspection.h"
-#include "study/statistics.h"
 #include "support.h"
 #include "train/tensorboard.h"
 

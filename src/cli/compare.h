@@ -22,7 +22,7 @@ bool was_stopped(Command *command); // after a failure: if a signal caused it, s
 // Plans, trains and evaluates.
 bool run_study(Study *study, Command *command, const json_t *json, const Runner *runner, Error *error);
 
-// report.c
+// study_results.c
 
 // Writes the report, and prints the tables.
 bool present_study(Study *study, const Command *command, Error *error);

@@ -1,11 +1,11 @@
-// phasor inspect
+// phasor inspect: gives a model samples of its own kind, and prints what goes on inside it.
 #include "base/fields.h"
 #include "cli/job.h"
 #include "cli/terminal.h"
+#include "eval/inspection.h"
 #include "llm/probes.h"
 #include "llm/sources.h"
 #include "nn/folder.h"
-#include "study/inspection.h"
 #include "vision/transitions.h"
 
 #include <math.h>
@@ -26,7 +26,7 @@ static bool choose_text(const Source **source, const Command *command, const Llm
                            .end = (int64_t)(s->to * (double)corpus->count),
                            .length = min64(llm->config.length, TEXT_LENGTH)};
         if (windows.end - windows.start < 2)
-            return FAIL(error, "the data has fewer than two tokens from --from to --to");
+            return FAIL(error, "the data has fewer than two tokens from --from to --to; widen that range");
         *source = windows_source(command->arena, &windows);
     } else if (digits) {
         *source = addition_source(command->arena, &(Additions){{digits, digits}, {digits, digits}, key});
@@ -48,8 +48,8 @@ static json_t *inspect_text(const Command *command, Error *error) {
     const Source *source = NULL;
     if (!llm || !choose_text(&source, command, llm, error)) return NULL;
     json_t *result =
-               inspect(command->arena, &(Inspection){&llm->model, &llm->positions, source, SAMPLES}, error),
-           *tokens = json_member(result, "tokens");
+        inspect(command->arena, &(Inspection){&llm->model, &llm->positions, source, SAMPLES}, error);
+    json_t *tokens = json_member(result, "tokens");
     for (size_t i = 0; llm->tokenizer && i < json_array_size(tokens); i++) {
         int32_t id = (int32_t)json_integer_value(json_array_get(tokens, i));
         json_t *text =
@@ -130,8 +130,8 @@ static Spread spread_of(const json_t *list) {
 
 bool command_inspect(Command *command, Error *error) {
     const json_t *config = folder_config(command->arena, command->settings->model, error);
-    json_t *result =
-        config ? (json_member(config, "image_size") ? inspect_images : inspect_text)(command, error) : NULL;
+    if (!config) return false;
+    json_t *result = config_is_vit(config) ? inspect_images(command, error) : inspect_text(command, error);
     if (!result) return false;
     const json_t *frequencies = json_member(result, "frequencies"),
                  *attention = json_member(result, "attention"), *state = json_member(result, "state");

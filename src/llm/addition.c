@@ -31,11 +31,12 @@ static void add_problem(Batch *batch, const Additions *a, Random random) {
     batch_add_tokens(batch, tokens, count, answer);
 }
 
-static bool fill(const Source *source, Batch *batch, const int64_t *numbers, int64_t count, Error *error) {
+static bool fill(const Source *source, Batch *batch, const int64_t *numbers, int64_t count,
+                 UNUSED Error *error) {
     const Additions *a = &((const AdditionSource *)source)->additions;
     batch->length = source->capacity.length;
     for (int64_t i = 0; i < count; i++) add_problem(batch, a, random_at(a->key, numbers[i]));
-    return (void)error, true;
+    return true;
 }
 
 Source *addition_source(Arena *arena, const Additions *a) {

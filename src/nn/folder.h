@@ -4,6 +4,8 @@
 #include "nn/stack.h"
 
 json_t *folder_config(Arena *arena, const char *folder, Error *error);
+static inline bool config_is_vit(const json_t *config) { return json_member(config, "image_size"); }
+
 bool stack_config_read(StackConfig *stack, const json_t *config, Error *error);
 void stack_config_write(json_t *config, const StackConfig *stack);
 

@@ -61,27 +61,3 @@ void draw_plot(FILE *out, const Plot *plot);
 void draw_heat_map(FILE *out, const HeatMap *map);
 void draw_strip(FILE *out, const Strip *strip);
 void draw_key(FILE *out, int style); // a series' mark, to stand in a line of text
-
-// svg.c
-
-enum { PALETTE_SIZE = 7 };
-extern const char *const PALETTE[PALETTE_SIZE];
-
-void viridis(uint8_t rgb[3], double share); // its lightness rises evenly
-
-const char *base64_text(Arena *arena, const uint8_t *bytes, int64_t size);
-
-// Any bytes, as text in HTML or XML.
-void put_escaped(FILE *out, const char *text);
-
-// As printf, but "%s" is always escaped, "%f" is a coordinate, "%d" an int, and "%r" trusted markup.
-void put(FILE *out, const char *format, ...);
-
-// Text is drawn at 12 px. Widths err on the large side, since the reader's font is unknown.
-double text_width(const char *text);
-const char *text_cut(Arena *arena, const char *text, double width); // with an ellipsis
-
-void svg_begin(FILE *out, double width, double height, const char *heading);
-
-typedef enum { ANCHOR_START, ANCHOR_MIDDLE, ANCHOR_END, ANCHOR_UPRIGHT } Anchor;
-void svg_text(FILE *out, double x, double y, Anchor anchor, bool strong, const char *text);

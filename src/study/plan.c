@@ -4,80 +4,11 @@
 #include "base/files.h"
 #include "base/machine.h"
 #include "base/ranks.h"
-#include "llm/pairs.h"
 #include "tokenizer/tokenizer.h"
 #include "vision/vit.h"
 
-#include <ctype.h>
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
-
-#define SET_ASIDE 0.05 // of the data, to validate or to test on when nothing else serves
-
-const char *file_name_for(Arena *arena, const char *name) {
-    char *safe = arena_format(arena, "%s", name);
-    for (char *c = safe; *c; c++)
-        *c = isalnum((unsigned char)*c) || (*c == '+' && c > safe) ? *c : c > safe ? '-' : '_';
-    return safe;
-}
-
-double option_number(const json_t *object, const char *key) {
-    const char *text = json_string_value(json_member(object, key));
-    return text ? strtod(text, NULL) : json_number_value(json_member(object, key));
-}
-
-Child *study_child(Study *study, const char *stem, const char *const *command, const json_t *options) {
-    Arena *arena = study->arena;
-    if (!study->stems) study->stems = json_keep(arena, json_object());
-    const json_t *place = json_object_get(study->stems, stem);
-    if (place) return study->children.items[json_integer_value(place)];
-    Child *child = NEW(arena, Child, 1);
-    *child = (Child){.stem = stem, .threads = max64(1, (int64_t)option_number(options, "threads"))};
-    for (; *command; command++) PUSH(arena, child->words, *command);
-    words_add_options(&child->words, arena, options);
-    if (!study->afresh) child_recall(child, arena);
-    json_object_set_new_nocheck(study->stems, stem, json_integer(study->children.count));
-    PUSH(arena, study->children, child);
-    return child;
-}
-
-bool study_run(const Runner *runner, Children children, Error *error) {
-    return runner->read_only ||
-           (pool_run(&runner->pool, children, error) && (!*runner->pool.stop || FAIL(error, "stopped")));
-}
-
-// For the commands that the rest of the study depends on.
-static bool run_all(const Runner *runner, Children children, Error *error) {
-    Runner quiet = *runner;
-    quiet.pool.report = NULL;
-    if (!study_run(&quiet, children, error)) return false;
-    EACH (child, children) {
-        if ((*child)->state == CHILD_DONE) continue;
-        error_set(error, (*child)->usage, "%s: %s", (*child)->label,
-                  (*child)->fault ? (*child)->fault : "it has not begun; run `phasor compare` first");
-        return false;
-    }
-    return true;
-}
-
-const char *folder_for(const Study *study, const char *kind, const Domain *d, const char *name,
-                       const json_t *options) {
-    Arena *arena = study->arena;
-    return arena_format(arena, "%s/%s/%s/%s-%s", study->folder, kind, file_name_for(arena, d->name),
-                        file_name_for(arena, name), options_digest(arena, options));
-}
-
-json_t *ready_to_run(Arena *arena, const Domain *d, const json_t *options) {
-    json_t *all = options_merge(arena, options, NULL);
-    if (d->tokenizer && json_equal(json_object_get(all, "data"), json_object_get(d->train, "data")) &&
-        json_object_get(all, "tokenizer") == json_object_get(d->train, "tokenizer") &&
-        json_object_get(all, "vocab-size") == json_object_get(d->train, "vocab-size")) {
-        json_object_set_new(all, "tokenizer", json_string_nocheck(d->tokenizer));
-        json_object_del(all, "vocab-size");
-    }
-    return all;
-}
 
 // One step, of an encoding that suits any data and length, or of an arm that has its own model. It trains the
 // tokenizer for all arms, and leaves a model on which to try the evaluations.
@@ -97,64 +28,6 @@ static Trial rehearse(Study *study, const Domain *d, const Arm *arm) {
                                (const char *[]){"train", "--overwrite", "--out", folder, NULL}, options);
     child->label = d->name;
     return (Trial){.folder = folder, .notes = path_join(arena, folder, "study"), .training = child};
-}
-
-// Given only the files of its training split, a run validates on their last rows.
-static void keep_to_training_split(Domain *d, Arena *arena) {
-    Strings paths = option_items(arena, json_member(d->train, "data"));
-    json_t *files = json_array();
-    EACH (path, paths) {
-        const char *file = split_file(arena, *path, "train", &(Error){0});
-        json_array_append_new(files, json_string_nocheck(file ? file : *path));
-    }
-    json_object_set_new(d->train, "data", files);
-}
-
-// A sweep chooses on the validation data, which must then be apart from the test's. Where the data has a
-// split for the test, validation takes the end of the training split. Otherwise the test takes the stretch
-// before it.
-static void choose_test_data(Domain *d, Arena *arena) {
-    json_t *data = json_member(d->train, "data"), *other = json_member(d->train, "val-data");
-    double held = other ? 0 : option_number(d->facts.options, "val-fraction");
-    bool sweep = d->rates.count, scrolls = d->measure == MEASURE_SCROLLS,
-         test_split = d->measure == MEASURE_ACCURACY && !other && !held &&
-                      json_member(d->rehearsal->result, "val_loss"),
-         chosen = json_member(d->eval, "data") || !data || d->measure == MEASURE_PASSKEY;
-    d->kept = 1;
-    if (!chosen) json_object_set(d->eval, "data", other && !sweep ? other : data);
-    if (sweep && test_split) json_object_set_new(d->train, "val-fraction", json_real(SET_ASIDE));
-    if (sweep && scrolls && data && !other) keep_to_training_split(d, arena);
-    if (chosen || scrolls || test_split || (other && !sweep)) return;
-    double from = 1 - held, to = 1;
-    if (sweep || !held) {
-        to = from;
-        from -= fmin(SET_ASIDE, to / 2);
-        d->kept = from / to;
-    }
-    json_object_set_new(d->eval, "from", json_real(round(from * 1e12) / 1e12));
-    json_object_set_new(d->eval, "to", json_real(round(to * 1e12) / 1e12));
-}
-
-// Fields come in splits or as one array, and only a rollout shows which.
-static bool find_test_split(Study *study, Domain *d, const Trial *rehearsal, const Runner *runner,
-                            Error *error) {
-    if (json_member(d->eval, "data") || (json_member(d->train, "val-data") && !d->rates.count)) return true;
-    Child *probe = trial_probe_split(rehearsal, study, d);
-    if (!run_all(runner, (Children){&probe, 1, 1}, error)) return false;
-    const char *split = json_string_value(json_member(probe->result, "split"));
-    if (split && strcmp(split, "validation") == 0 && d->rates.count && !json_member(d->train, "val-data"))
-        return FAIL_USAGE(error,
-                          "%s: the validation split would both choose the rate and test it; give --test-data",
-                          d->name);
-    if (split) json_object_set(d->eval, "data", json_member(d->train, "data"));
-    return true;
-}
-
-json_t *arm_options(const Study *study, const Domain *d, const Arm *arm) {
-    json_t *options = options_merge(study->arena, options_for_arm(study, d, arm), arm->train);
-    double share = json_member(options, "train-fraction") ? option_number(options, "train-fraction") : 1;
-    if (d->kept < 1) json_object_set_new(options, "train-fraction", json_real(share * d->kept));
-    return options;
 }
 
 static Child *dry_run(Study *study, const Domain *d, const Arm *arm, const char *stem,
@@ -193,12 +66,14 @@ static bool fix_budget(Study *study, Domain *d, const Runner *runner, Error *err
                 json_object_set_new(options, "threads", json_integer(threads));
             d->sizing =
                 dry_run(study, d, baseline, folder_for(study, "checks", d, "sizing", options), options);
-            if (!run_all(runner, (Children){&d->sizing, 1, 1}, error)) return false;
+            if (!study_require(runner, (Children){&d->sizing, 1, 1}, error)) return false;
             tried = threads;
             threads = threads_of_a_run(study, runner, d->sizing->result);
         }
         static const char *const KEYS[] = {"steps", "batch-size", "lr", "dim", "layers", "heads"};
-        for (int64_t i = 0; d->sizing && i < (json_member(options, "init") ? 3 : COUNT(KEYS)); i++)
+        int64_t keys =
+            json_member(options, "init") ? 3 : COUNT(KEYS); // a model that is adapted has its sizes
+        for (int64_t i = 0; d->sizing && i < keys; i++)
             if (!json_member(baseline->train, KEYS[i]) || !json_member(d->train, KEYS[i]))
                 json_object_set(fixed, KEYS[i],
                                 json_member(json_member(d->sizing->result, "options"), KEYS[i]));
@@ -224,7 +99,7 @@ static bool size_arm(Trial *rehearsal, Study *study, const Domain *d, Arm *arm, 
     Child *baseline = d->arms.items[d->baseline].check;
     *rehearsal = rehearse(study, d, arm);
     rehearsal->training->label = arena_format(study->arena, "%s, %s", d->name, arm->name);
-    if (!run_all(runner, (Children){(Child *[]){baseline, rehearsal->training}, 2, 2}, error) ||
+    if (!study_require(runner, (Children){(Child *[]){baseline, rehearsal->training}, 2, 2}, error) ||
         !facts_read(&rehearsal->facts, study->arena, rehearsal->folder, error))
         return false;
     return arm_sets_its_width(arm) ||
@@ -248,14 +123,14 @@ static bool check_arms(Study *study, Domain *d, const Trial *rehearsal, const Ru
         trial_add_tests(&trial, study, d, arm, true);
         EACH (test, trial.tests) PUSH(arena, checks, *test);
     }
-    return run_all(runner, checks, error);
+    return study_require(runner, checks, error);
 }
 
 static bool plan_domain(Study *study, Domain *d, const Runner *runner, Error *error) {
     Arena *arena = study->arena;
     Trial trial = rehearse(study, d, &d->arms.items[d->baseline]);
     d->rehearsal = trial.training;
-    if (!run_all(runner, (Children){&d->rehearsal, 1, 1}, error) ||
+    if (!study_require(runner, (Children){&d->rehearsal, 1, 1}, error) ||
         !facts_read(&d->facts, arena, trial.folder, error))
         return false;
     trial.facts = d->facts;
@@ -270,8 +145,8 @@ static bool plan_domain(Study *study, Domain *d, const Runner *runner, Error *er
     if (d->rates.count && !json_member(d->rehearsal->result, "val_loss"))
         return FAIL_USAGE(error, "%s: a choice of rates needs validation data; raise --val-fraction",
                           d->name);
-    if (d->facts.fields && !find_test_split(study, d, &trial, runner, error)) return false;
-    choose_test_data(d, arena);
+    if (d->facts.fields && !domain_find_test_split(study, d, &trial, runner, error)) return false;
+    domain_choose_test_data(d, arena);
     if (!domain_check_test_data(d, error) || !domain_choose_points(d, arena, error))
         return FAIL_AT(error, "%s", d->name);
     return fix_budget(study, d, runner, error) && check_arms(study, d, &trial, runner, error);

@@ -2,9 +2,9 @@
 // study_plan to study_evaluate fill it in, and study_collect reads its results.
 #pragma once
 
+#include "base/statistics.h"
 #include "study/children.h"
 #include "study/choices.h"
-#include "study/statistics.h"
 #include "vision/image.h"
 
 typedef enum { IN_RANGE, BEYOND, RANGES, BELOW = RANGES } Range;
@@ -185,7 +185,7 @@ Estimate study_estimate(Study *study, const Runner *runner);
 
 bool study_train(Study *study, const Runner *runner, Error *error);
 
-// measures.c
+// facts.c, test_data.c, points.c and evaluations.c
 
 bool facts_read(Facts *facts, Arena *arena, const char *folder, Error *error);
 
@@ -226,21 +226,3 @@ const Verdict *verdict_of(const Domain *domain, const Arm *arm, Range range);
 // warnings.c
 
 void domain_add_warnings(Study *study, const Domain *domain);
-
-// words.c: results as text, the same in the terminal and in the report.
-
-const char *range_text(Arena *arena, const Domain *domain, Range range); // NULL if it has no points
-const char *value_text(Arena *arena, const Domain *domain, double value);
-const char *score_text(Arena *arena, const Domain *domain, const Arm *arm,
-                       Range range); // or why there is none
-const char *difference_text(Arena *arena, const Domain *domain, const Verdict *verdict);
-const char *verdict_text(const Verdict *verdict);
-const char *p_text(Arena *arena, double p);
-const char *persistence_text(Arena *arena, const Domain *domain); // NULL unless it has rollouts
-const char *angle_unit(const Domain *domain);
-const char *arm_noun(const Study *study); // "encoding", or "model" if arms differ in more
-
-// csv.c and page.c
-
-bool study_write_csv(const Study *study, const char *path, Error *error);
-bool study_write_report(const Study *study, const char *folder, Error *error); // report.html and figures/

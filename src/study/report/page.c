@@ -1,6 +1,6 @@
 // report.html: the verdicts, the tables, each domain's figures, the method and the commands. It has no
 // script, and loads nothing.
-#include "study/page.h"
+#include "study/report/page.h"
 
 #include "base/files.h"
 
@@ -37,7 +37,12 @@ static void choose_styles(Page *page) {
     }
 }
 
-static void draw(FILE *out, Figure f) { f.plot ? draw_plot(out, f.plot) : draw_heat_map(out, f.map); }
+static void draw(FILE *out, Figure f) {
+    if (f.plot)
+        draw_plot(out, f.plot);
+    else
+        draw_heat_map(out, f.map);
+}
 
 void add_figure(Page *page, const Domain *d, Figure f) {
     SCOPED_ARENA(scratch);
@@ -51,11 +56,10 @@ void add_figure(Page *page, const Domain *d, Figure f) {
     if (file && !f.drawn.size) draw(file->stream, f);
     page->failed = !file || !output_commit(file, page->error);
     put(page->out, "<figure>");
-    if (f.title)
-        put(page->out,
-            f.caption ? "<figcaption><span>%s</span><small>%s</small></figcaption>"
-                      : "<figcaption>%s</figcaption>",
-            f.title, f.caption);
+    if (f.title && f.caption)
+        put(page->out, "<figcaption><span>%s</span><small>%s</small></figcaption>", f.title, f.caption);
+    else if (f.title)
+        put(page->out, "<figcaption>%s</figcaption>", f.title);
     if (f.drawn.size)
         put(page->out, "<img alt='%s' src='data:image/svg+xml;base64,%r'>", f.name,
             base64_text(&scratch, f.drawn.data, f.drawn.size));
@@ -115,18 +119,21 @@ static const char *counted(Arena *arena, int64_t count, const char *noun) {
     return arena_format(arena, "%" PRId64 " %s%s", count, noun, count == 1 ? "" : "s");
 }
 
+// "Models on text, images and fields"
+static const char *default_title(Arena *arena, const Study *study) {
+    const char *title = strcmp(arm_noun(study), "model") == 0 ? "Models" : "Positional encodings";
+    int64_t count = study->domains.count;
+    for (int64_t i = 0; i < count && count <= 4; i++) {
+        const char *joint = i == 0 ? " on " : i < count - 1 ? ", " : " and ";
+        title = arena_format(arena, "%s%s%s", title, joint, study->domains.items[i].name);
+    }
+    return title;
+}
+
 static void put_header(Page *page) {
     const Study *study = page->study;
     Arena *arena = page->arena;
-    const char *title = study->title              ? study->title
-                        : *arm_noun(study) == 'm' ? "Models"
-                                                  : "Positional encodings";
-    for (int64_t i = 0, n = study->domains.count; !study->title && i < n && n <= 4; i++)
-        title = arena_format(arena, "%s%s%s", title,
-                             !i          ? " on "
-                             : i < n - 1 ? ", "
-                                         : " and ",
-                             study->domains.items[i].name);
+    const char *title = study->title ? study->title : default_title(arena, study);
     put(page->out,
         "<!DOCTYPE html>\n<html lang='en'><head><meta charset='utf-8'><meta name='viewport' "
         "content='width=device-width,initial-scale=1'>"

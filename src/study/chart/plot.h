@@ -2,6 +2,7 @@
 #pragma once
 
 #include "study/chart.h"
+#include "study/chart/svg.h"
 
 enum { PLOT_WIDTH = 400, MOST_TICKS = 64, POLAR_RADIUS = 105, POLAR_MARGIN = 22 };
 
@@ -14,7 +15,14 @@ typedef struct {
     const char *labels[MOST_TICKS];
 } Scale;
 
+// scale.c
+
+Scale scale_fit(const Plot *plot, bool vertical); // all but its pixels and its ticks
 double scale_pixel(const Scale *scale, double value);
+void scale_choose_ticks(Scale *scale, Arena *arena);
+void scale_add_tick(Scale *scale, double at, const char *label); // if it lies on the axis
+
+// plot.c
 
 void begin_line(FILE *out, int style); // up to its path's data
 void draw_mark(FILE *out, double x, double y, int style);

@@ -1,5 +1,5 @@
 // A domain's figures of quality, training and cost.
-#include "study/page.h"
+#include "study/report/page.h"
 
 #include <math.h>
 
@@ -8,16 +8,18 @@ static Axis quality_axis(const Domain *d) {
     return (Axis){d->unit, .most = d->lower_is_better ? INFINITY : 100};
 }
 
+static Axis points_axis(const Domain *d) {
+    switch (d->measure) {
+    case MEASURE_ADDITION: return (Axis){"digits of the longer operand", .whole = true};
+    case MEASURE_ACCURACY: return (Axis){"image size, pixels", .whole = true};
+    case MEASURE_ROLLOUT: return (Axis){"step of the rollout", .whole = true};
+    default: return (Axis){"length, tokens", .log = true, .whole = true};
+    }
+}
+
 static void add_quality(Page *page, const Domain *d) {
-    bool digits = d->measure == MEASURE_ADDITION, images = d->measure == MEASURE_ACCURACY,
-         steps = d->measure == MEASURE_ROLLOUT;
-    Plot plot = {.x = {digits   ? "digits of the longer operand"
-                       : images ? "image size, pixels"
-                       : steps  ? "step of the rollout"
-                                : "length, tokens",
-                       !digits && !images && !steps, .whole = true},
-                 .y = quality_axis(d),
-                 .shade = "trained"};
+    bool digits = d->measure == MEASURE_ADDITION, steps = d->measure == MEASURE_ROLLOUT;
+    Plot plot = {.x = points_axis(d), .y = quality_axis(d), .shade = "trained"};
     double *at = NEW(page->arena, double, d->points.count);
     plot.x.at = at;
     EACH (point, d->points) {
@@ -39,15 +41,11 @@ static void add_quality(Page *page, const Domain *d) {
     for (int64_t i = 0; i < d->persistence.count; i++)
         PUSH(page->arena, still.data, (Datum){d->points.items[i].x, d->persistence.items[i], NAN});
     if (still.data.count) PUSH(page->arena, plot.series, still);
-    if (d->points.count > 1)
-        add_figure(page, d,
-                   (Figure){"quality",
-                            images  ? "Quality against resolution"
-                            : steps ? "Error against time"
-                                    : "Quality against length",
-                            d->lower_is_better ? "Lower is better. The shaded part is the training range."
-                                               : "Higher is better. The shaded part is the training range.",
-                            .plot = &plot});
+    const char *title = steps ? "Error against time" : "Quality against length";
+    if (d->measure == MEASURE_ACCURACY) title = "Quality against resolution";
+    const char *caption = arena_format(page->arena, "%s is better. The shaded part is the training range.",
+                                       d->lower_is_better ? "Lower" : "Higher");
+    if (d->points.count > 1) add_figure(page, d, (Figure){"quality", title, caption, .plot = &plot});
 }
 
 static void add_differences(Page *page, const Domain *d, Range range) {
@@ -96,11 +94,9 @@ void add_curves(Plot *plot, const Page *page, const Domain *d,
     }
 }
 
-static Curve training_curve(Arena *arena, const Domain *d, const Trial *t) {
-    return (void)arena, (void)d, t->loss;
-}
-static Curve validation_curve(Arena *arena, const Domain *d, const Trial *t) {
-    return (void)arena, (void)d, t->validation;
+static Curve training_curve(UNUSED Arena *arena, UNUSED const Domain *d, const Trial *t) { return t->loss; }
+static Curve validation_curve(UNUSED Arena *arena, UNUSED const Domain *d, const Trial *t) {
+    return t->validation;
 }
 
 static Axis loss_axis(const Page *page, const Domain *d, const char *kind) {
@@ -157,8 +153,8 @@ static void add_sweep(Page *page, const Domain *d) {
 }
 
 static void add_symmetry(Page *page, const Domain *d) {
-    static const char *const KEYS[] = {"shift_defect", "rotation_defect"}, *const NAMES[] = {"shifted",
-                                                                                             "turned"};
+    static const char *const KEYS[] = {"shift_defect", "rotation_defect"};
+    static const char *const NAMES[] = {"shifted", "turned"};
     int moves = measures_grids(d->measure) ? 2 : 1;
     Plot plot = {.x = {d->measure == MEASURE_ROLLOUT ? "change in the next frame" : "change in the logits",
                        .log = true},
@@ -180,17 +176,12 @@ static void add_symmetry(Page *page, const Domain *d) {
         }
         if (any) PUSH(page->arena, plot.rows, arm->name);
     }
+    const char *caption = moves > 1 ? "How far the output moves, for its size, when the positions shift or "
+                                      "the input turns. The worst seed."
+                                    : "How far the output moves, for its size, when all positions shift. The "
+                                      "worst seed; 0 is drawn at 1e−8.";
     if (plot.rows.count)
-        add_figure(
-            page, d,
-            (Figure){
-                "symmetry", "Symmetry defects",
-                moves > 1
-                    ? "How far the output moves, for its size, when the positions shift or the input turns. "
-                      "The worst seed."
-                    : "How far the output moves, for its size, when all positions shift. The worst seed; 0 "
-                      "is drawn at 1e−8.",
-                .plot = &plot});
+        add_figure(page, d, (Figure){"symmetry", "Symmetry defects", caption, .plot = &plot});
 }
 
 static void add_heat_maps(Page *page, const Domain *d) {
@@ -219,7 +210,8 @@ static void add_heat_maps(Page *page, const Domain *d) {
                 values[t - arm->trials.items] = t->grid ? t->grid[i % cols * rows + i / cols] : NAN;
             means[i] = summarise(values, arm->trials.count).mean;
         }
-        map.heading = arm->name, map.values = means;
+        map.heading = arm->name;
+        map.values = means;
         if (summary_in_range(arm, IN_RANGE).count)
             add_figure(page, d, (Figure){arena_format(page->arena, "grid-%s", arm->name), .map = &map});
     }

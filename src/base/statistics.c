@@ -1,5 +1,5 @@
 // With whole degrees of freedom, Student's distribution is a finite sum (Abramowitz and Stegun, 26.7.3-4).
-#include "study/statistics.h"
+#include "base/statistics.h"
 
 #include "base/arena.h"
 

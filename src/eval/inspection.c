@@ -1,11 +1,10 @@
 // Adds nodes to a model's graph that copy out what passes through it. Attention never stores its weights, so
 // each layer's runs once more, on values that are rows of the identity.
-#include "study/inspection.h"
+#include "eval/inspection.h"
 
-#include "base/files.h"
+#include "base/statistics.h"
 #include "nn/ops.h"
 #include "position/encoding.h"
-#include "study/statistics.h"
 
 #include <math.h>
 #include <string.h>
@@ -13,19 +12,18 @@
 typedef struct {
     Matrix generators, state, weights; // [axes, pairs], [places, heads x width], [places, heads x keys]
     bool in_blocks;                    // the generators are skew matrices, not frequencies
+    bool learned;                      // they come from weights
     double *sum, *count;               // by distance
 } Layer;
 
 typedef LIST(Layer) Layers;
 
 static void copy_out(const Call *c) {
-    c->kernels->add(c->team, matrix_rows(*(Matrix *)c->node->settings, 0, c->in[0].rows), (Matrix){0},
-                    c->in[0], (Dropout){0});
+    call_copy(c, matrix_rows(*(Matrix *)c->node->settings, 0, c->in[0].rows), c->in[0]);
 }
 
 static void copy_in(const Call *c) {
-    c->kernels->add(c->team, c->out[0], (Matrix){0},
-                    matrix_rows(*(Matrix *)c->node->settings, 0, c->out[0].rows), (Dropout){0});
+    call_copy(c, c->out[0], matrix_rows(*(Matrix *)c->node->settings, 0, c->out[0].rows));
 }
 
 static Matrix tap(Graph *graph, Tensor *tensor) {
@@ -54,6 +52,16 @@ static Matrix tap_attention(Graph *graph, const Node *node, Tensor **identity) {
     return tap(graph, out[0]);
 }
 
+// By way of the nodes so far.
+static bool comes_from_weights(const Graph *graph, const Tensor *tensor) {
+    if (tensor->weight) return true;
+    EACH (node, graph->nodes)
+        for (int i = 0; (*node)->out[0] == tensor && i < MAX_INPUTS; i++)
+            if ((*node)->in[i] && comes_from_weights(graph, (*node)->in[i])) return true;
+    return false;
+}
+
+// Lists the graph's nodes again, each followed by its taps.
 static Layers add_taps(Graph *graph, bool attention, bool state) {
     Node **nodes = graph->nodes.items;
     int64_t count = graph->nodes.count;
@@ -66,6 +74,7 @@ static Layers add_taps(Graph *graph, bool attention, bool state) {
         PUSH(graph->arena, graph->nodes, node);
         if (strcmp(node->op->name, "rotations") == 0) {
             layer.generators = tap(graph, node->in[0]);
+            layer.learned = comes_from_weights(graph, node->in[0]);
             layer.in_blocks = node->out[0]->cols == node->in[0]->cols;
         }
         if (strcmp(node->op->name, "rotate") == 0 && state && !layer.state.data)
@@ -89,9 +98,12 @@ static void append(json_t *list, double value) {
 static int64_t distance(const Grid *grid, int64_t a, int64_t b) {
     if (grid->axes == 1) return a - b;
     int64_t squares = 0;
-    for (int axis = 0; axis < grid->axes; a /= grid->side[axis], b /= grid->side[axis++])
-        squares +=
-            (a % grid->side[axis] - b % grid->side[axis]) * (a % grid->side[axis] - b % grid->side[axis]);
+    for (int axis = 0; axis < grid->axes; axis++) {
+        int64_t side = grid->side[axis], apart = a % side - b % side;
+        squares += apart * apart;
+        a /= side;
+        b /= side;
+    }
     return llround(sqrt((double)squares));
 }
 
@@ -120,7 +132,8 @@ static json_t *frequencies_of(Matrix generators, const Positions *p) {
         int axes = 0;
         for (int axis = 0; axis < generators.rows; axis++) {
             double turn = entry(generators, axis, pair) * spacing(p, axis);
-            squares += turn * turn, axes += turn != 0;
+            squares += turn * turn;
+            axes += turn != 0;
         }
         if (spherical ? axes == 1 : axes) append(list, sqrt(squares));
     }
@@ -205,10 +218,7 @@ static void describe_first_sample(json_t *result, Layers layers, const Batch *ba
          row++)
         json_array_append_new(member_list(result, "tokens"), json_integer(batch->token[row]));
     bool learned = false;
-    for (int64_t i = 0; i < job->model->weights.list.count; i++) {
-        const char *name = job->model->weights.list.items[i]->spec.parts[0].name;
-        learned |= path_has_ending(name, "frequencies") || path_has_ending(name, "generators");
-    }
+    EACH (layer, layers) learned |= layer->learned;
     json_object_set_new(result, "learned", json_boolean(learned));
 }
 
@@ -226,13 +236,14 @@ json_t *inspect(Arena *arena, const Inspection *job, Error *error) {
     graph_allocate(graph);
     Batch *batch = graph_batch(graph);
     json_t *result = json_keep(arena, json_object());
-    int64_t samples = !looks ? 1 : source->examples ? min64(job->samples, source->examples) : job->samples;
+    int64_t samples = looks ? job->samples : 1;
+    if (looks && source->examples) samples = min64(samples, source->examples);
     for (int64_t i = 0; i < samples; i++) {
         batch_clear(batch);
-        if (source &&
-            !source->fill(source, batch, &(int64_t){i * max64(1, source->examples / samples)}, 1, error))
-            return NULL;
-        if (!source) {
+        if (source) {
+            int64_t number = i * max64(1, source->examples / samples);
+            if (!source->fill(source, batch, &number, 1, error)) return NULL;
+        } else {
             batch->length = 1;
             batch_add_target(batch, batch_add_sequence(batch, (Sequence){1, .causal = true}), 0);
         }

@@ -1,4 +1,4 @@
-// Student's t: intervals and tests for a mean, and Holm's correction for making several.
+// Statistics of a few values: Student's intervals and tests for a mean, Holm's correction, and sorting.
 #pragma once
 
 #include "base/common.h"

@@ -1,5 +1,6 @@
 // Draws a grid of values in colour or in grey.
 #include "study/chart.h"
+#include "study/chart/svg.h"
 
 #include <math.h>
 
@@ -34,7 +35,7 @@ static void draw_cells(FILE *out, const HeatMap *map, Box cell) {
     double span = map->most > map->least ? map->most - map->least : 1;
     put(out, "<g shape-rendering='crispEdges' transform='translate(%f %f) scale(%r)'>", cell.x, cell.y,
         arena_format(&scratch, "%.4f %.4f", cell.width, cell.height));
-    put(out, "<rect class='shade' fill='#f0f3f8' width='%d' height='%d'/>", (int)map->cols, (int)map->rows);
+    put(out, "<rect " SHADED " width='%d' height='%d'/>", (int)map->cols, (int)map->rows);
     for (int row = 0; row < map->rows; row++)
         for (int col = 0, end; col < map->cols; col = end) { // equal neighbours are one rectangle
             const double *values = map->values + row * map->cols;
@@ -44,8 +45,8 @@ static void draw_cells(FILE *out, const HeatMap *map, Box cell) {
                     colour_of(&scratch, (values[col] - map->least) / span, map->grey), col, row, end, col);
         }
     put(out, "</g>\n");
-    for (int64_t i = 0;
-         map->most == 100 && cell.width >= 22 && cell.height >= 15 && i < map->rows * map->cols; i++) {
+    bool numbered = map->most == 100 && cell.width >= 22 && cell.height >= 15;
+    for (int64_t i = 0; numbered && i < map->rows * map->cols; i++) {
         int64_t row = i / map->cols, col = i % map->cols;
         if (!isnan(map->values[i]))
             put(out, "<text font-size='10' text-anchor='middle' fill='%r' x='%f' y='%f'>%d</text>",
@@ -72,16 +73,13 @@ static void draw_bar(FILE *out, const HeatMap *map, Box bar) {
 void draw_heat_map(FILE *out, const HeatMap *map) {
     double width = map->wide ? WIDE_WIDTH : WIDTH, left = widest(map->row_labels) + (map->y_title ? 26 : 4),
            inner = width - left - 8;
-    Box cell = {
-        left, 26, inner / (double)map->cols,
-        map->wide ? 22 : inner / (double)(map->col_labels.count ? map->rows : max64(map->rows, map->cols))};
+    int64_t down = map->col_labels.count ? map->rows : max64(map->rows, map->cols);
+    Box cell = {left, 26, inner / (double)map->cols, map->wide ? 22 : inner / (double)down};
     if (!map->col_labels.count) cell.width = cell.height;
     bool upright = map->wide && widest(map->col_labels) > 12;
-    double bottom = cell.y + cell.height * (double)map->rows, below = bottom +
-                                                                      (upright ? widest(map->col_labels) + 8
-                                                                       : map->col_labels.count ? 18
-                                                                                               : 0) +
-                                                                      (map->x_title ? 18 : 0);
+    double bottom = cell.y + cell.height * (double)map->rows, below = bottom;
+    if (map->col_labels.count) below += upright ? widest(map->col_labels) + 8 : 18;
+    if (map->x_title) below += 18;
     svg_begin(out, width, below + 26, map->heading);
     draw_cells(out, map, cell);
     for (int64_t step = label_step(15, cell.height), i = step - 1; i < map->row_labels.count; i += step)

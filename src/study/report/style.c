@@ -1,5 +1,5 @@
 // The report's style sheet.
-#include "study/page.h"
+#include "study/report/page.h"
 
 const char PAGE_STYLE[] =
     ":root{color-scheme:light dark;--page:#f6f7f9;--paper:#fff;--ink:#1c2330;--soft:#5b6575;--rule:#e6e9ee;"

@@ -1,5 +1,5 @@
 // A domain's figures of what the models learned, from `phasor inspect`.
-#include "study/page.h"
+#include "study/report/page.h"
 
 #include <math.h>
 #include <string.h>
@@ -25,7 +25,8 @@ static Curve attention_curve(Arena *arena, const Domain *d, const Trial *t) {
     for (size_t far = !measures_grids(d->measure); far < json_array_size(json_array_get(layers, 0)); far++) {
         double sum = 0;
         for (size_t l = 0; l < json_array_size(layers); l++) sum += number_in(layers, l, far);
-        PUSH(arena, curve.x, (double)far), PUSH(arena, curve.y, sum / (double)json_array_size(layers));
+        PUSH(arena, curve.x, (double)far);
+        PUSH(arena, curve.y, sum / (double)json_array_size(layers));
     }
     return curve;
 }
@@ -98,9 +99,9 @@ static void fill_map(HeatMap *map, Arena *arena, const json_t *rows, int64_t fir
 
 static const char *token_label(Arena *arena, const json_t *token) {
     const char *text = option_text(arena, token);
-    return strchr(text, '\n')        ? "¶"
-           : text[strspn(text, " ")] ? text_cut(arena, text + strspn(text, " "), 64)
-                                     : "·";
+    if (strchr(text, '\n')) return "¶";
+    text += strspn(text, " ");
+    return *text ? text_cut(arena, text, 64) : "·";
 }
 
 // A long sample runs on over a few figures.
@@ -134,7 +135,8 @@ static void add_image_state(Page *page, const Domain *d, const Arm *arm, const j
     fill_map(&map, arena, picture, 0);
     add_figure(page, d, (Figure){arena_format(arena, "state-%s-sample", arm->name), .map = &map});
     Facts facts = {0};
-    EACH (t, arm->trials) facts = t->facts.patch ? t->facts : facts;
+    EACH (t, arm->trials)
+        if (t->facts.patch) facts = t->facts;
     if (!facts.patch) return;
     int64_t down = facts.image.height / facts.patch, across = facts.image.width / facts.patch;
     HeatMap all = {.rows = min64(SHOWN_LAYERS, (int64_t)json_array_size(state)), .cols = down * across};

@@ -3,7 +3,8 @@
 
 #include "base/files.h"
 #include "study/chart.h"
-#include "study/study.h"
+#include "study/chart/svg.h"
+#include "study/report.h"
 
 typedef struct {
     const Study *study;

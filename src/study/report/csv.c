@@ -1,5 +1,5 @@
 // results.csv: one number a row, for each seed, then their mean, then the paired differences.
-#include "study/study.h"
+#include "study/report.h"
 
 #include "base/files.h"
 
@@ -32,7 +32,8 @@ static void put_row(FILE *out, Row row, Summary s, bool tested) {
 }
 
 static void put_value(FILE *out, Row row, const char *measure, const char *at, double value) {
-    row.measure = measure, row.at = at;
+    row.measure = measure;
+    row.at = at;
     if (!isnan(value)) put_row(out, row, summarise(&value, 1), false);
 }
 
@@ -76,7 +77,8 @@ static void put_arm(FILE *out, const Domain *d, const Arm *arm) {
     }
     EACH (point, d->points) {
         Summary s = summary_at_point(arm, point - d->points.items);
-        row.at = point->label, row.note = NULL;
+        row.at = point->label;
+        row.note = NULL;
         if (s.count) put_row(out, row, s, false);
     }
 }

@@ -1,5 +1,5 @@
 // Writes markup in which users' text stays text.
-#include "study/chart.h"
+#include "study/chart/svg.h"
 
 #include <math.h>
 #include <openssl/evp.h>
@@ -33,7 +33,8 @@ static int next_character(int32_t *code, const char *text) {
     return size < 1 ? 1 : (int)size;
 }
 
-void put_escaped(FILE *out, const char *text) {
+// Any bytes, as text in HTML or XML.
+static void put_escaped(FILE *out, const char *text) {
     for (int32_t code; *text;) {
         int size = next_character(&code, text);
         if (code == 0xfffd || (code < 128 && strchr("&<>\"'", code)))
@@ -61,11 +62,10 @@ void put(FILE *out, const char *format, ...) {
 
 static double character_width(int32_t code) {
     if (code >= 128) return utf8proc_charwidth(code) > 1 ? 15 : 10;
-    return strchr("ijl.,:;'|! ", code) ? 3.8
-           : strchr("frt-()", code)    ? 4.8
-           : strchr("mwMW@%", code)    ? 11.6
-           : code >= 'a' || code < 'A' ? 7.2
-                                       : 9;
+    if (strchr("ijl.,:;'|! ", code)) return 3.8;
+    if (strchr("frt-()", code)) return 4.8;
+    if (strchr("mwMW@%", code)) return 11.6;
+    return code >= 'A' && code < 'a' ? 9 : 7.2;
 }
 
 double text_width(const char *text) {
@@ -102,5 +102,5 @@ void svg_text(FILE *out, double x, double y, Anchor anchor, bool strong, const c
         anchor == ANCHOR_UPRIGHT ? "<text transform='translate(%f %f) rotate(-90)'" : "<text x='%f' y='%f'",
         x, y);
     put(out, " text-anchor='%r' %r>%s</text>", (const char *[]){"start", "middle", "end", "middle"}[anchor],
-        strong ? "class='ink' fill='#1c2330'" : "class='soft' fill='#5b6575'", text);
+        strong ? INK_TEXT : "class='soft' fill='#5b6575'", text);
 }

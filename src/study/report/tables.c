@@ -1,10 +1,16 @@
 // The report's verdicts and tables.
-#include "study/page.h"
+#include "study/report/page.h"
 
 #include <inttypes.h>
 #include <string.h>
 
 static const char *class_of(const Verdict *v) { return v && v->sign ? verdict_text(v) : ""; }
+
+static const char *preposition_of(const Verdict *v) {
+    if (v->sign) return "than";
+    if (v->identical) return "to";
+    return v->difference.count > 1 ? "from" : "against";
+}
 
 // "better than rope: tape +3.1 ± 0.8, ...", for the verdicts of one sign against one arm.
 static void put_verdict_line(Page *page, const Domain *d, Range range, int64_t against, const char *words) {
@@ -13,12 +19,7 @@ static void put_verdict_line(Page *page, const Domain *d, Range range, int64_t a
         if (v->range != range || v->pair.against != against || strcmp(verdict_text(v), words) != 0) continue;
         if (!count++)
             put(page->out, "<p><span class='tag %r'>%s</span> <span class='soft'>%r %s:</span>", class_of(v),
-                words,
-                v->sign                   ? "than"
-                : v->identical            ? "to"
-                : v->difference.count > 1 ? "from"
-                                          : "against",
-                d->arms.items[against].name);
+                words, preposition_of(v), d->arms.items[against].name);
         put(page->out, "%r <b>%s</b>&nbsp;<small>%s</small>", count > 1 ? "," : "",
             d->arms.items[v->pair.arm].name, difference_text(page->arena, d, v));
     }
@@ -35,8 +36,8 @@ void put_verdicts(Page *page, const Domain *d) {
         if (!span) continue;
         put(page->out, "<h4>%r, %s</h4>",
             range == BEYOND ? "Beyond the training range" : "In the training range", span);
-        for (int64_t i = 0; i < d->arms.count * COUNT(KINDS); i++)
-            put_verdict_line(page, d, range, i / COUNT(KINDS), KINDS[i % COUNT(KINDS)]);
+        for (int64_t against = 0; against < d->arms.count; against++)
+            for (int64_t i = 0; i < COUNT(KINDS); i++) put_verdict_line(page, d, range, against, KINDS[i]);
         EACH (arm, d->arms)
             if (!summary_in_range(arm, range).count)
                 put(page->out, "<p><span class='tag'>%s</span> <b>%s</b></p>",
@@ -62,13 +63,11 @@ static void put_score(Page *page, const Domain *d, const Arm *arm, Range range, 
         best &= tied || !(lead > 0);
         rivalled |= !tied && lead < 0;
     }
-    const char *text = score_text(page->arena, d, arm, range),
-               *rest = s.count ? text + strcspn(text, " ") : "";
-    put(page->out, "<td class='%r%r'>%s<small>%s</small></td>", classes,
-        !s.count           ? " soft"
-        : best && rivalled ? " best"
-                           : "",
-        arena_format(page->arena, "%.*s", (int)(strlen(text) - strlen(rest)), text), rest);
+    const char *text = score_text(page->arena, d, arm, range);
+    const char *look = !s.count ? " soft" : best && rivalled ? " best" : "";
+    int large = (int)(s.count ? strcspn(text, " ") : strlen(text)); // the mean, before its margin
+    put(page->out, "<td class='%r%r'>%s<small>%s</small></td>", classes, look,
+        arena_format(page->arena, "%.*s", large, text), text + large);
 }
 
 static int ranges_of(const Page *page, const Domain *d) { return range_text(page->arena, d, BEYOND) ? 2 : 1; }
@@ -90,7 +89,8 @@ void put_overview(Page *page) {
         put_arm_name(page, *name);
         EACH (d, page->study->domains) {
             const Arm *found = NULL;
-            EACH (arm, d->arms) found = strcmp(arm->name, *name) == 0 ? arm : found;
+            EACH (arm, d->arms)
+                if (strcmp(arm->name, *name) == 0) found = arm;
             for (int range = 0; range < ranges_of(page, d); range++) {
                 const char *edge = range ? "" : "first";
                 if (found)
@@ -160,10 +160,10 @@ static void put_domain_row(Page *page, const Domain *d, const Arm *arm) {
                 arm - d->arms.items == d->baseline && summary_in_range(arm, range).count ? "baseline" : "");
     }
     Summary seconds = summary_of_seconds(arm);
+    int decimals = seconds.mean < 1 ? 2 : seconds.mean < 100 ? 1 : 0;
     put(page->out, "<td class='first'>%s</td><td>%s</td>",
         seconds.count ? arena_format(arena, "%" PRId64, arm_parameters(arm)) : "",
-        seconds.count ? arena_format(arena, "%.*f s", seconds.mean < 1 ? 2 : seconds.mean < 100, seconds.mean)
-                      : "");
+        seconds.count ? arena_format(arena, "%.*f s", decimals, seconds.mean) : "");
     if (d->rates.count)
         put(page->out, "<td>%s</td>", seconds.count ? arena_format(arena, "%g", arm->rate) : "");
     put(page->out, "</tr>\n");

@@ -1,5 +1,5 @@
 // Draws values against an angle, in degrees anticlockwise from the right.
-#include "study/plot.h"
+#include "study/chart/plot.h"
 
 #include <math.h>
 
@@ -9,9 +9,8 @@ static Datum place(double degrees, double radius, double top) {
 }
 
 static void draw_ring(FILE *out, Datum centre, double radius, bool strong) {
-    put(out, "<circle fill='none' %r cx='%f' cy='%f' r='%f'/>",
-        strong ? "class='axis' stroke='#8a93a3'" : "class='grid' stroke='#e6e9ee'", centre.x, centre.y,
-        radius);
+    put(out, "<circle fill='none' %r cx='%f' cy='%f' r='%f'/>", strong ? AXIS_LINE : GRID_LINE, centre.x,
+        centre.y, radius);
 }
 
 // The rings' labels stand to the left, at the ends of their tangents, where no curve crosses them.
@@ -23,15 +22,16 @@ void draw_polar_axes(FILE *out, const Scale *radius, double top) {
     for (int64_t i = 0; i < radius->ticks; i++) {
         double r = scale_pixel(radius, radius->at[i]);
         if (r - taken < 15) continue;
-        draw_ring(out, centre, taken = r, false);
-        put(out, "<path class='grid' stroke='#e6e9ee' stroke-dasharray='2 3' d='M%f %fH%f'/>", left + 3,
-            centre.y - r, centre.x);
+        taken = r;
+        draw_ring(out, centre, r, false);
+        put(out, "<path " GRID_LINE " stroke-dasharray='2 3' d='M%f %fH%f'/>", left + 3, centre.y - r,
+            centre.x);
         svg_text(out, left, centre.y - r + 4, ANCHOR_END, false, radius->labels[i]);
     }
     for (int degrees = 0; degrees < 360; degrees += 45) {
         Datum end = place(degrees, POLAR_RADIUS, top),
               label = place(degrees, POLAR_RADIUS + (degrees % 180 == 90 ? 11 : 18), top);
-        put(out, "<path class='grid' stroke='#e6e9ee' d='M%f %fL%f %f'/>", centre.x, centre.y, end.x, end.y);
+        put(out, "<path " GRID_LINE " d='M%f %fL%f %f'/>", centre.x, centre.y, end.x, end.y);
         svg_text(out, label.x, label.y + 4, ANCHOR_MIDDLE, false, arena_format(&scratch, "%d°", degrees));
     }
     draw_ring(out, centre, POLAR_RADIUS, true);

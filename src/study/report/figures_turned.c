@@ -1,6 +1,6 @@
 // A domain's figures of turned inputs and of predicted fields.
 #include "base/files.h"
-#include "study/page.h"
+#include "study/report/page.h"
 
 #include <math.h>
 

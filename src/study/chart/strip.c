@@ -1,5 +1,6 @@
 // Draws a field's truth, prediction and error at a few steps, as small PNG pictures in an SVG.
 #include "study/chart.h"
+#include "study/chart/svg.h"
 
 #include <math.h>
 #include <png.h>

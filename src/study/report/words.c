@@ -1,5 +1,5 @@
 // Results as text, the same in the terminal and in the report.
-#include "study/study.h"
+#include "study/report.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -12,17 +12,26 @@ static const char *brief(Arena *arena, const Point *point) {
     return strcmp(point->label, arena_format(arena, "%sx%s", side, side)) == 0 ? side : point->label;
 }
 
+static const char *unit_of_points(const Domain *d, bool several) {
+    switch (d->measure) {
+    case MEASURE_ADDITION: return several ? "digits" : "digit";
+    case MEASURE_ROLLOUT: return several ? "steps" : "step";
+    case MEASURE_ACCURACY: return "px";
+    default: return "tokens";
+    }
+}
+
 const char *range_text(Arena *arena, const Domain *d, Range range) {
     const Point *first = NULL, *last = NULL;
     EACH (point, d->points)
-        if (point->range == range) last = point, first = first ? first : point;
+        if (point->range == range) {
+            if (!first) first = point;
+            last = point;
+        }
     if (!first) return NULL;
-    return arena_format(arena, "%s%s%s %s", brief(arena, first), first == last ? "" : "–",
-                        first == last ? "" : brief(arena, last),
-                        d->measure == MEASURE_ADDITION   ? last->x > 1 ? "digits" : "digit"
-                        : d->measure == MEASURE_ROLLOUT  ? last->x > 1 ? "steps" : "step"
-                        : d->measure == MEASURE_ACCURACY ? "px"
-                                                         : "tokens");
+    const char *unit = unit_of_points(d, last->x > 1);
+    if (first == last) return arena_format(arena, "%s %s", brief(arena, first), unit);
+    return arena_format(arena, "%s–%s %s", brief(arena, first), brief(arena, last), unit);
 }
 
 const char *value_text(Arena *arena, const Domain *d, double value) {
@@ -36,11 +45,12 @@ static const char *margin_text(Arena *arena, const Domain *d, Summary s) {
 
 const char *score_text(Arena *arena, const Domain *d, const Arm *arm, Range range) {
     Summary s = summary_in_range(arm, range);
-    if (s.count)
-        return arena_format(arena, "%s%s%s", value_text(arena, d, s.mean), margin_text(arena, d, s),
-                            s.count < arm->trials.count ? arena_format(arena, " (%" PRId64 " of %" PRId64 ")",
-                                                                       s.count, arm->trials.count)
-                                                        : "");
+    if (s.count) {
+        const char *score =
+            arena_format(arena, "%s%s", value_text(arena, d, s.mean), margin_text(arena, d, s));
+        if (s.count == arm->trials.count) return score;
+        return arena_format(arena, "%s (%" PRId64 " of %" PRId64 ")", score, s.count, arm->trials.count);
+    }
     ChildState worst = arm->trials.count || arm->inapplicable ? CHILD_DONE : CHILD_WAITING;
     EACH (trial, arm->trials) {
         if (trial->training->state != CHILD_DONE) worst = trial->training->state;
@@ -55,11 +65,9 @@ const char *score_text(Arena *arena, const Domain *d, const Arm *arm, Range rang
 
 const char *difference_text(Arena *arena, const Domain *d, const Verdict *v) {
     double mean = strtod(value_text(arena, d, v->difference.mean), NULL); // so that 0.0 has no sign
-    return arena_format(arena, "%s%s%s",
-                        mean < 0   ? "−"
-                        : mean > 0 ? "+"
-                                   : "",
-                        value_text(arena, d, fabs(mean)), margin_text(arena, d, v->difference));
+    const char *sign = mean < 0 ? "−" : mean > 0 ? "+" : "";
+    return arena_format(arena, "%s%s%s", sign, value_text(arena, d, fabs(mean)),
+                        margin_text(arena, d, v->difference));
 }
 
 const char *verdict_text(const Verdict *v) {
