@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs the missing Debian or Ubuntu packages of each GROUP: build, test or lint.
+# Installs the missing Debian or Ubuntu packages of each GROUP.
 set -eu
 
 packages=
@@ -9,7 +9,10 @@ for group in "${@:-}"; do
         packages="$packages libjansson-dev zlib1g-dev libpng-dev libjpeg-dev libexif-dev libcurl4-openssl-dev libarchive-dev" ;;
     test) packages="$packages libcmocka-dev libopenmpi-dev openmpi-bin" ;;
     lint) packages="$packages clang-format clang-tidy shellcheck libomp-dev python3-venv" ;;
-    *) echo "usage: $0 build|test|lint..." >&2; exit 2 ;;
+    coverage) packages="$packages gcovr" ;;
+    deb) packages="$packages dpkg-dev" ;;
+    release) packages="$packages git mandoc zsh fish dataset-fashion-mnist" ;;
+    *) echo "usage: $0 build|test|lint|coverage|deb|release..." >&2; exit 2 ;;
     esac
 done
 

@@ -143,8 +143,7 @@ static void help_shows_only_the_command(void **state) {
     char text[1000] = "";
     assert_ok(parse(CLASSIFY, ""));
     FILE *stream = fmemopen(text, sizeof text, "w");
-    options_print_usage(&options, stream);
-    fputc('\n', stream);
+    fprintf(stream, "%s\n", options_usage(&options));
     options_print_help(&options, stream);
     fclose(stream);
     assert_string_equal(text, " MODEL IMAGE... [options]\n"

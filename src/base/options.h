@@ -61,7 +61,7 @@ json_t *options_save(const Options *options);
 // Sets and validates saved options. Fails if one was already given with another value, or is unknown.
 bool options_load(Options *options, const json_t *saved, Error *error);
 
-void options_print_usage(const Options *options, FILE *stream); // " MODEL [options]"
+const char *options_usage(const Options *options); // " MODEL [options]"
 void options_print_help(const Options *options, FILE *stream);
 
 // "; did you mean PREFIXname?" for the nearest of the names, or "" if none is near.

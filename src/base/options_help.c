@@ -9,20 +9,20 @@ static const char *dots(const Option *option) {
     return option->kind == OPTION_TEXTS && !(option->value && strstr(option->value, "...")) ? "..." : "";
 }
 
-void options_print_usage(const Options *options, FILE *stream) {
+const char *options_usage(const Options *options) {
+    const char *usage = "";
     bool named = false;
     for (const Option *option = options->table; option < options->table + options->count; option++) {
         if (!option_applies(options, option)) continue;
         if (option_is_positional(option))
-            fprintf(stream, " %s%s", option->name, dots(option));
+            usage = arena_format(options->arena, "%s %s%s", usage, option->name, dots(option));
         else
             named = true;
     }
-    if (named) fputs(" [options]", stream);
+    return arena_format(options->arena, "%s%s", usage, named ? " [options]" : "");
 }
 
-// Breaks lines at spaces and after bars. Returns the column that it reached.
-static int print_wrapped(FILE *stream, const char *text, int column, int indent) {
+int print_wrapped(FILE *stream, const char *text, int column, int indent) {
     while (*text) {
         int spaces = (int)strspn(text, " "), length = spaces + (int)strcspn(text + spaces, " |");
         length += text[length] == '|';
@@ -37,23 +37,27 @@ static int print_wrapped(FILE *stream, const char *text, int column, int indent)
     return column;
 }
 
-static void print_option(FILE *stream, const Option *option) {
-    SCOPED_ARENA(arena);
+const char *option_synopsis(Arena *arena, const Option *option) {
     bool flag = option->kind == OPTION_FLAG, bare = flag || option_is_positional(option) || !option->value;
     bool on = flag && option->fallback && strcmp(option->fallback, "true") == 0;
-    const char *label = on ? arena_format(&arena, "--[no-]%s", option->name) : option_label(&arena, option);
-    label =
-        arena_format(&arena, "  %s%s%s%s", label, bare ? "" : " ", bare ? "" : option->value, dots(option));
-    int column = print_wrapped(stream, label, 0, 6);
+    const char *label = on ? arena_format(arena, "--[no-]%s", option->name) : option_label(arena, option);
+    return arena_format(arena, "%s%s%s%s", label, bare ? "" : " ", bare ? "" : option->value, dots(option));
+}
+
+const char *option_description(Arena *arena, const Option *option) {
+    if (!option->fallback || !*option->fallback) return option->help;
+    return arena_format(arena, "%s (default: %s)", option->help, option->fallback);
+}
+
+static void print_option(FILE *stream, const Option *option) {
+    SCOPED_ARENA(arena);
+    int column = print_wrapped(stream, arena_format(&arena, "  %s", option_synopsis(&arena, option)), 0, 6);
     if (column + 2 > HELP_COLUMN) {
         fputc('\n', stream);
         column = 0;
     }
     fprintf(stream, "%*s", HELP_COLUMN - column, "");
-    const char *help = option->help;
-    if (option->fallback && *option->fallback)
-        help = arena_format(&arena, "%s (default: %s)", help, option->fallback);
-    print_wrapped(stream, help, HELP_COLUMN, HELP_COLUMN);
+    print_wrapped(stream, option_description(&arena, option), HELP_COLUMN, HELP_COLUMN);
     fputc('\n', stream);
 }
 

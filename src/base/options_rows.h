@@ -1,4 +1,4 @@
-// What the files that parse, save and print options share.
+// Single rows of a table of options, for the code that parses, saves, prints and completes them.
 #pragma once
 
 #include "base/options.h"
@@ -21,3 +21,9 @@ Strings split_words(Arena *arena, const char *text, const char *separator);
 
 // Validates the text and stores it. OPTION_TEXTS appends, and keeps the pointer as OPTION_TEXT does.
 bool option_set(void *field, Arena *arena, const Option *option, const char *text, Error *error);
+
+const char *option_synopsis(Arena *arena, const Option *option);    // "--dim N"
+const char *option_description(Arena *arena, const Option *option); // its help and its default
+
+// Breaks lines at spaces and after bars. Returns the column that it reached.
+int print_wrapped(FILE *stream, const char *text, int column, int indent);

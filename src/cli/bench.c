@@ -7,7 +7,6 @@
 
 #include <inttypes.h>
 
-#define WORKLOAD_NAMES "arithmetic|small|long|paper|vit"
 enum { VIT_WORKLOAD = 4 };
 
 static const char *const WORKLOADS[] = {
