@@ -17,6 +17,7 @@ typedef struct {
     int64_t logits;     // the number of classes, if their logits are wanted
     int64_t values;     // of a target, if it is not a class but numbers to predict
     int64_t slice_rows; // the most to take through the graph at once; 0 for what suits the back end
+    bool one_lane;      // however many threads there are
     bool training;
     bool recompute; // keep only each block's input, and run the block again for its backward pass
 } Capacity;

@@ -13,7 +13,7 @@ enum {
 
 // Lanes need no barriers between operations, but each holds its own activations and gradients.
 static int choose_lanes(const Weights *weights, Capacity c) {
-    if (c.cache_rows || weights->backend->discrete || c.length > 4 * SLICE_ROWS) return 1;
+    if (c.one_lane || c.cache_rows || weights->backend->discrete || c.length > 4 * SLICE_ROWS) return 1;
     int threads = weights->backend->threads;
     double spare = (double)usable_memory() / 16, copy = c.training ? 4 * (double)weights->capacity : 0;
     for (int lanes = threads; lanes > 1; lanes--) {

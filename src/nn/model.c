@@ -25,7 +25,15 @@ static Graph *plan(Model *model, Arena *arena, Capacity capacity) {
     return graph;
 }
 
-// Takes smaller slices while they still keep a GPU busy, and then recomputes.
+// The plan for `c`, if the graph is too large and that saves enough to be worth its time.
+static Graph *leaner(Model *model, Graph *graph, Capacity c, double bytes) {
+    if (model_bytes(model, graph) <= bytes) return graph;
+    Graph *lean = plan(model, graph->arena, c);
+    return model_bytes(model, lean) < 0.95 * model_bytes(model, graph) ? lean : graph;
+}
+
+// Takes smaller slices while they still keep a GPU busy, and then recomputes. Last, a CPU's threads take one
+// sequence at a time together.
 static Graph *plan_within(Model *model, Arena *arena, Capacity c, double bytes) {
     Graph *graph = plan(model, arena, c);
     while (model_bytes(model, graph) > bytes && model->weights.backend->discrete &&
@@ -33,15 +41,22 @@ static Graph *plan_within(Model *model, Arena *arena, Capacity c, double bytes) 
         c.slice_rows = graph->slice_rows / 2;
         graph = plan(model, arena, c);
     }
-    if (!c.training || c.recompute || model_bytes(model, graph) <= bytes) return graph;
-    c.recompute = true;
-    Graph *lean = plan(model, arena, c);
-    return model_bytes(model, lean) < 0.95 * model_bytes(model, graph) ? lean : graph;
+    if (c.training && !c.recompute) {
+        c.recompute = true;
+        graph = leaner(model, graph, c, bytes);
+    }
+    if (model->weights.backend->discrete || (graph->lanes == 1 && graph->slice_rows <= c.length))
+        return graph;
+    c = graph->capacity;
+    c.one_lane = true;
+    c.slice_rows = c.length;
+    return leaner(model, graph, c, bytes);
 }
 
 static const char *what_would_fit(Model *model, Arena *arena, Capacity c, double more_bytes) {
     const double memory = 0.95 * (double)model->weights.backend->memory;
     double bytes = model_bytes(model, plan_within(model, arena, c, 0)) + more_bytes;
+    const char *options = c.features ? " (--batch-size)" : " (--batch-size, --seq-len)";
     while (c.sequences > 1 || (c.length > 1 && !c.features)) { // an image has the length it has
         SCOPED_ARENA(scratch);
         if (c.sequences > 1)
@@ -52,8 +67,10 @@ static const char *what_would_fit(Model *model, Arena *arena, Capacity c, double
         c.targets = min64(c.targets, c.length);
         if (model_bytes(model, plan_within(model, &scratch, c, 0)) + more_bytes <= memory)
             return arena_format(arena, "a batch of %" PRId64 " x %" PRId64 " tokens would fit%s", c.sequences,
-                                c.length, c.training ? " (--batch-size, --seq-len)" : "");
+                                c.length, c.training ? options : "");
     }
+    if (c.features && weights_bytes(&model->weights) + more_bytes < memory / 2)
+        return "even one image or frame is too large; choose a smaller --image-size or grid";
     return arena_format(arena, "about %.3g million parameters would fit; choose a smaller --dim or --layers",
                         1e-6 * (double)model->weights.count * memory / bytes);
 }

@@ -3,10 +3,15 @@
 
 bool measure_start(Session *session, Model *model, Arena *arena, const Source *source, Error *error) {
     Capacity capacity = source->capacity;
-    if (!capacity.sequences)
-        capacity.sequences = clamp64(4096 * (int64_t)model->weights.backend->lanes / capacity.length, 1,
-                                     source->examples ? source->examples : INT64_MAX);
-    return model_start(session, model, arena, capacity, error);
+    if (capacity.sequences) return model_start(session, model, arena, capacity, error);
+    capacity.sequences = clamp64(4096 * (int64_t)model->weights.backend->lanes / capacity.length, 1,
+                                 source->examples ? source->examples : INT64_MAX);
+    // The batch is ours to choose, so it gives way to memory.
+    while (!model_start(session, model, arena, capacity, error)) {
+        if (capacity.sequences == 1) return false;
+        capacity.sequences = ceil_div(capacity.sequences, 4);
+    }
+    return true;
 }
 
 static double squared_error(const Batch *b, int64_t target, const Source *source) {
