@@ -36,22 +36,29 @@ static void unmap(void *mapping) {
     munmap((void *)bytes->data, bytes->size);
 }
 
-bool file_map(Bytes *bytes, Arena *arena, const char *path, Error *error) {
+bool file_map_open(Bytes *bytes, Arena *arena, int file, const char *name, Error *error) {
     struct stat status;
-    if (stat(path, &status)) return FAIL(error, "cannot open %s: %s", path, strerror(errno));
-    if (!S_ISREG(status.st_mode)) return FAIL(error, "%s is not a regular file", path);
+    if (fstat(file, &status)) return FAIL(error, "cannot open %s: %s", name, strerror(errno));
     *bytes = (Bytes){(const uint8_t *)"", 0};
     if (status.st_size == 0) return true;
-    int file = open(path, O_RDONLY);
-    if (file < 0) return FAIL(error, "cannot open %s: %s", path, strerror(errno));
     void *data = mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, file, 0);
-    int cause = errno;
-    close(file);
-    if (data == MAP_FAILED) return FAIL(error, "cannot map %s: %s", path, strerror(cause));
+    if (data == MAP_FAILED) return FAIL(error, "cannot map %s: %s", name, strerror(errno));
     Bytes *mapping = NEW(arena, Bytes, 1);
     *bytes = *mapping = (Bytes){data, status.st_size};
     arena_defer(arena, unmap, mapping);
     return true;
+}
+
+// The size comes from the open file, since a run may put a new checkpoint under its name at any moment.
+bool file_map(Bytes *bytes, Arena *arena, const char *path, Error *error) {
+    struct stat status; // opening a pipe would wait for its writer
+    if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
+        return FAIL(error, "%s is not a regular file", path);
+    int file = open(path, O_RDONLY);
+    if (file < 0) return FAIL(error, "cannot open %s: %s", path, strerror(errno));
+    bool mapped = file_map_open(bytes, arena, file, path, error);
+    close(file);
+    return mapped;
 }
 
 static const char *parent_of(Arena *arena, const char *path) {

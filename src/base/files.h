@@ -25,6 +25,7 @@ const char *path_resolve(Arena *arena, const char *path);
 
 // Read-only, until the arena is freed.
 bool file_map(Bytes *bytes, Arena *arena, const char *path, Error *error);
+bool file_map_open(Bytes *bytes, Arena *arena, int file, const char *name, Error *error); // leaves it open
 
 bool folder_create(const char *path, Error *error); // with its parents
 

@@ -45,6 +45,7 @@ static void report(void *context, const Child *ended, double share, int64_t done
 Runner make_runner(Command *command) {
     const Settings *s = command->settings;
     catch_stop_signals();
+    processes_begin();
     return (Runner){.pool = {.arena = command->arena,
                              .threads = s->backend.threads ? s->backend.threads : usable_cores(),
                              .stop = &stop_signal,

@@ -95,6 +95,11 @@ static void fill_shape(StackConfig *stack) {
     while (!stack->head_dim && stack->heads > group && stack->dim % (2 * stack->heads)) stack->heads -= group;
 }
 
+void fill_shape_at(StackConfig *stack, int64_t width) {
+    if (!stack->dim) stack->dim = round_up(width, 2 * max64(1, max64(stack->heads, stack->kv_heads)));
+    fill_shape(stack);
+}
+
 bool check_model_options(const Settings *s, Error *error) {
     if (sizes_itself(s)) return true;
     StackConfig stack = s->stack;
@@ -198,7 +203,7 @@ static bool could_feed(const Trial *trial, const Job *job, double growth, bool t
 
 // Takes the widest model that the run can feed.
 bool job_choose_sizes(const Job *job, Error *error) {
-    static const int64_t WIDTHS[] = {64, 96, 128, 192, 256, 384, 512, 768, 1024};
+    static const int64_t WIDTHS[] = {NARROWEST_WIDTH, 96, 128, 192, 256, 384, 512, 768, 1024};
     Settings *s = job->command->settings;
     const Settings open = *s;
     double budget = s->max_time ? s->max_time : DEFAULT_SECONDS;
@@ -209,9 +214,7 @@ bool job_choose_sizes(const Job *job, Error *error) {
     Trial trial;
     for (int64_t rung = 0;; rung++) {
         *s = open;
-        if (!sized)
-            s->stack.dim = round_up(WIDTHS[rung], 2 * max64(1, max64(s->stack.heads, s->stack.kv_heads)));
-        if (!own_sizes) fill_shape(&s->stack);
+        if (!own_sizes) fill_shape_at(&s->stack, WIDTHS[rung]);
         if (!fit_steps(&trial, job, deadline, error)) return false;
         if (sized || rung + 1 == COUNT(WIDTHS)) break;
         StackConfig next = {.dim = WIDTHS[rung + 1], .layers = open.stack.layers};

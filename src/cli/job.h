@@ -57,6 +57,10 @@ void override_positions(PositionConfig *config, const Command *command);
 // Sets what --preset fixes and the user has not.
 void apply_preset(const Command *command);
 
+// Fills in the sizes that the user has left open, for about that width unless it was given.
+enum { NARROWEST_WIDTH = 64 };
+void fill_shape_at(StackConfig *stack, int64_t width);
+
 // Finds what is wrong with a new model's options before any data is read.
 bool check_model_options(const Settings *settings, Error *error);
 

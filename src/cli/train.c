@@ -45,8 +45,11 @@ static void report(void *context, const Trainer *t, const json_t *validation) {
 
 static bool dry_run(const Command *command, Trainer *t, Error *error) {
     Arena *arena = command->arena;
-    double step = estimate_step(t, 0.3, error), seconds = step * (double)t->recipe.steps;
+    // Quick steps are timed again, but for no longer than the run itself would take.
+    double step = estimate_step(t, 0, error);
+    if (step && step < 0.3) step = estimate_step(t, fmin(0.3, step * (double)t->recipe.steps), error);
     if (!step) return false;
+    double seconds = step * (double)t->recipe.steps;
     const Batch *batch = t->session.batch;
     double speed = (double)batch->rows / (double)batch->sequences * (double)t->recipe.batch_size / step;
     printf("parameters     %" PRId64 "\nmemory         %s\nsteps          %" PRId64
@@ -131,7 +134,10 @@ static Job *open_job(Command *command, Error *error) {
         return NULL;
     if (!s->resume && !s->init && !check_model_options(s, error)) return NULL;
     Job *job = (on_grids(s) ? image_job : text_job)(base, false, error);
-    if (!job && !on_grids(s) && !s->init && s->data.count && trajectories_declared(s->data.items[0]))
+    if (!job && base.resuming) // it opened when the run began
+        error_set(error, false, "%s; check whether the data or the tokenizer has changed since %s began",
+                  arena_format(command->arena, "%s", error->message), s->resume);
+    else if (!job && !on_grids(s) && !s->init && s->data.count && trajectories_declared(s->data.items[0]))
         error_set(error, true, "%s holds fields; add --model frame-vit or --model vit", s->data.items[0]);
     else if (!job && !given(command, "model") && strstr(error->message, "not UTF-8"))
         error_set(error, false, "%s; for images or fields, add --model vit",
@@ -215,7 +221,6 @@ bool command_train(Command *command, Error *error) {
     Arena *arena = command->arena;
     json_t *record = NULL;
     Run *run = NULL;
-    outlive_readers();
     bool named = s->out || s->resume;
     bool ready = find_run(&record, command, error) &&
                  (command->backend = backend_open(arena, &s->backend, error)) &&

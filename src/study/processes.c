@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -24,6 +25,14 @@ static struct {
 } running[MOST_PROCESSES];
 static int running_count;
 
+static int program = -1;
+
+void processes_begin(void) {
+    const char *path = (const char *)getauxval(AT_EXECFN); // NOLINT(performance-no-int-to-ptr)
+    if (program < 0 && (program = open(path, O_PATH | O_CLOEXEC)) < 0)
+        error_fatal("cannot open the program itself, %s: %s", path, strerror(errno));
+}
+
 // posix_spawn cannot tie a child's life to its parent's. A failure is left in the log, as the child's own is.
 static void start_here(const Message *order, int64_t size) {
     SCOPED_ARENA(scratch);
@@ -38,7 +47,7 @@ static void start_here(const Message *order, int64_t size) {
         signal(SIGTERM, SIG_DFL);
         if (!prctl(PR_SET_PDEATHSIG, SIGTERM) && getppid() == parent && dup2(output, STDOUT_FILENO) >= 0 &&
             dup2(output, STDERR_FILENO) >= 0)
-            execv("/proc/self/exe", (char *const *)vector.items);
+            fexecve(program, (char *const *)vector.items, environ);
         _exit(127);
     }
     if (output >= 0 && id < 0) dprintf(output, "phasor: cannot start a process: %s\n", strerror(errno));

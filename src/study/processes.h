@@ -14,6 +14,9 @@ typedef struct {
     const char *log; // takes its output. The folder must exist
 } Order;
 
+// Takes hold of the program's file, so that a study keeps one program even if it is rebuilt or upgraded.
+void processes_begin(void);
+
 void process_start(const Order *order);
 
 // The number of a process that has ended, with its status as wait gives it; or -1. Does not wait.

@@ -276,14 +276,15 @@ bool corpus_prepare(CorpusTotals *totals, const CorpusPreparation *preparation, 
         !corpus_folder_is_free(preparation->folder, error))
         return false;
     Output *manifest = output_open(&arena, path_join(&arena, preparation->folder, MANIFEST), error);
-    if (!manifest || !remove_shards(preparation->folder, error)) return false;
+    if (!manifest) return false;
     Writer writer = {preparation,
                      totals,
                      &arena,
                      .shard_tokens = preparation->shard_tokens ? preparation->shard_tokens : 100000000,
                      .width = token_width(preparation->tokenizer),
                      .list = json_keep(&arena, json_array())};
-    if (write_all(&writer, manifest, error)) return true;
-    if (!holds(preparation->folder, MANIFEST)) remove_shards(preparation->folder, &(Error){0});
+    if (remove_shards(preparation->folder, error) && write_all(&writer, manifest, error)) return true;
+    if (manifest->partial && !remove_shards(preparation->folder, &(Error){0}))
+        manifest->partial = NULL; // it stays, to mark those that are left as unfinished
     return false;
 }
