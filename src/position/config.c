@@ -3,6 +3,8 @@
 #include "base/fields.h"
 #include "position/encoding.h"
 
+#include <string.h>
+
 #define STORED_SCALINGS "default|none|linear|ntk|dynamic|yarn|llama3|longrope"
 
 static bool read_factors(const double **out, int64_t *count, Arena *arena, const json_t *rope,
@@ -124,8 +126,8 @@ bool positions_are_rope(const Positions *p) {
     const Scaling *s = &p->config.scaling;
     bool idle = !s->factor && (!s->original_length ||
                                s->original_length >= p->grid.trained[0]); // within the trained length
-    return on_text(p) && !p->parts[1] && p->parts[0]->scalable && p->config.rotary_share == 0 &&
-           (transformers_knows_scaling(p) || idle);
+    bool only_rope = memcmp(&p->hooks, &(Hooks){.rotation = rope_rotation}, sizeof(Hooks)) == 0;
+    return on_text(p) && only_rope && p->config.rotary_share == 0 && (transformers_knows_scaling(p) || idle);
 }
 
 void position_config_write(json_t *json, const Positions *p) {
