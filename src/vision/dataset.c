@@ -9,7 +9,7 @@
 #include <string.h>
 #include <strings.h>
 
-enum { HASHED_IMAGES = 64, HASHED_BYTES = 1 << 16, STATISTICS_IMAGES = 2048, STATISTICS_VALUES = 1 << 24 };
+enum { STATISTICS_IMAGES = 2048, STATISTICS_VALUES = 1 << 24 };
 
 bool has_word(const char *name, const char *const *words) {
     for (size_t length; *name; name += length + (name[length] != 0)) {
@@ -62,20 +62,25 @@ static int64_t sampled_index(const Split *split, int64_t draw) {
     return random_permuted(random_named(0, "dataset sample"), draw, split->count);
 }
 
-static bool hash_split(uint64_t *hash, const Split *split, Error *error) {
-    *hash = hash_bytes(*hash, split->labels, split->count * (int64_t)sizeof *split->labels);
-    for (int64_t i = 0; i < min64(split->count, HASHED_IMAGES); i++) {
+static bool hash_split(uint64_t *hash, const Split *split, int threads, Error *error) {
+    uint64_t sum = 0;
+    bool ok = true;
+#pragma omp parallel for num_threads(threads) reduction(+ : sum)
+    for (int64_t i = 0; i < split->count; i++) {
         SCOPED_ARENA(arena);
-        int64_t index = sampled_index(split, i);
         Bytes bytes = {0};
-        if (!split->paths)
-            bytes = (Bytes){split->items[index],
+        Error failure;
+        if (!split->paths) {
+            bytes = (Bytes){split->items[i],
                             image_value_count(split->format.shape) * sample_size(split->format.type)};
-        else if (!file_map(&bytes, &arena, split->paths[index], error))
-            return false;
-        *hash = hash_bytes(*hash, bytes.data, min64(bytes.size, HASHED_BYTES));
+        } else if (!file_map(&bytes, &arena, split->paths[i], &failure)) {
+#pragma omp critical
+            ok = FAIL(error, "%s", failure.message);
+        }
+        sum += hash_bytes(i, bytes.data, bytes.size);
     }
-    return true;
+    *hash = hash_bytes(*hash + sum, split->labels, split->count * (int64_t)sizeof *split->labels);
+    return ok;
 }
 
 Dataset *dataset_open(Arena *arena, const DatasetSource *source, Error *error) {
@@ -89,7 +94,9 @@ Dataset *dataset_open(Arena *arena, const DatasetSource *source, Error *error) {
     *hash = hash_bytes(0, &dataset->shape, sizeof dataset->shape);
     for (int64_t i = 0; i < dataset->classes; i++)
         *hash = random_named(*hash, dataset->class_names.items[i]).state;
-    if (!hash_split(hash, &dataset->train, error) || !hash_split(hash, &dataset->test, error)) return NULL;
+    if (!hash_split(hash, &dataset->train, dataset->source.threads, error) ||
+        !hash_split(hash, &dataset->test, dataset->source.threads, error))
+        return NULL;
     return dataset;
 }
 

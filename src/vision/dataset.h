@@ -54,5 +54,5 @@ bool dataset_read(const Dataset *dataset, const Split *split, int64_t index, Ima
 bool dataset_statistics(float *mean, float *deviation, const Dataset *dataset, const Image *like,
                         Error *error);
 
-// Covers the shape, the classes, every label and a sample of the images, but not where the data lies.
+// Covers the shape, the classes, every label and every image, but not where the data lies.
 static inline uint64_t dataset_hash(const Dataset *dataset) { return dataset->hash; }
