@@ -134,8 +134,8 @@ static void damage_is_named(void **state) {
         {"{" TENSOR("w", "float", "[2]", "[0,8]") "}", "w: its type float is unknown"},
         {"{\"w\":3}", "w: its dtype, shape or data_offsets"},
         {"{\"__metadata__\":{\"step\":3}}", "names to strings"},
-        {"[]", "not a JSON object"},
-        {"{\"w\"", "header is damaged"},
+        {"[]", "must hold a JSON object"},
+        {"{\"w\"", "not valid JSON"},
     };
     for (int64_t i = 0; i < COUNT(CASES); i++) {
         assert_fails(safetensors_read(&files, &arena, crafted(&arena, CASES[i][0], 8), &error), CASES[i][1]);

@@ -1,10 +1,9 @@
 // Reads and writes whole JSON files.
 #include "base/json.h"
 
-#include "base/files.h"
+#include "base/text_file.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 static void release(void *value) { json_decref(value); }
 
@@ -13,20 +12,44 @@ json_t *json_keep(Arena *arena, json_t *value) {
     return value;
 }
 
+// Jansson takes up to 75 times a text's size, so the values are counted first.
+static bool check_extent(Bytes text, const char *where, Error *error) {
+    int64_t values = 0, depth = 0;
+    bool quoted = false;
+    for (int64_t i = 0; i < text.size; i++) {
+        uint8_t c = text.data[i];
+        quoted ^= c == '"';
+        i += quoted && c == '\\';
+        if (quoted) continue;
+        bool opens = c == '[' || c == '{';
+        depth += opens - (c == ']' || c == '}');
+        values += opens || c == ',';
+        if (depth > JSON_MAX_DEPTH || values > JSON_MAX_VALUES)
+            return FAIL(error, "%s is over the limit of %d %s; check that it is the right file", where,
+                        depth > JSON_MAX_DEPTH ? JSON_MAX_DEPTH : JSON_MAX_VALUES,
+                        depth > JSON_MAX_DEPTH ? "levels of nesting" : "JSON values");
+    }
+    return true;
+}
+
+json_t *json_parse_object(Arena *arena, Bytes text, size_t flags, const char *where, Error *error) {
+    if (!check_extent(text, where, error)) return NULL;
+    json_error_t fault;
+    json_t *value = json_keep(arena, json_loadb((const char *)text.data, text.size, flags, &fault));
+    if (json_is_object(value)) return value;
+    if (value)
+        error_set(error, false, "%s must hold a JSON object; check that it is the right file", where);
+    else
+        error_set(error, false, "%s, line %d: not valid JSON (%s); correct it, or get the file again", where,
+                  fault.line, fault.text);
+    return NULL;
+}
+
 json_t *json_read_object(Arena *arena, const char *path, Error *error) {
     SCOPED_ARENA(scratch);
     Bytes text;
-    if (!file_map(&text, &scratch, path, error)) return NULL;
-    int64_t mark = text.size >= 3 && memcmp(text.data, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
-    json_error_t fault;
-    json_t *value = json_keep(
-        arena, json_loadb((const char *)text.data + mark, text.size - mark, JSON_ALLOW_NUL, &fault));
-    if (json_is_object(value)) return value;
-    if (value)
-        error_set(error, false, "%s must hold a JSON object", path);
-    else
-        error_set(error, false, "%s, line %d: not valid JSON (%s)", path, fault.line, fault.text);
-    return NULL;
+    if (!text_file_read(&text, &scratch, path, JSON_MAX_BYTES, error)) return NULL;
+    return json_parse_object(arena, text, JSON_ALLOW_NUL, path, error);
 }
 
 // 15 digits keep 0.1 short; some reals need more to load to the same bits.

@@ -1,13 +1,17 @@
 // JSON files on Jansson, with values owned by an arena.
 #pragma once
 
-#include "base/arena.h"
-#include "base/error.h"
+#include "base/files.h"
 
 #include <jansson.h>
 
+enum { JSON_MAX_BYTES = 1 << 28, JSON_MAX_VALUES = 1 << 24, JSON_MAX_DEPTH = 64 };
+
 // Drops the reference when the arena is freed.
 json_t *json_keep(Arena *arena, json_t *value);
+
+// `flags` are Jansson's, and `where` names the text in errors.
+json_t *json_parse_object(Arena *arena, Bytes text, size_t flags, const char *where, Error *error);
 
 json_t *json_read_object(Arena *arena, const char *path, Error *error);
 bool json_write(const char *path, const json_t *value, Error *error);

@@ -74,15 +74,15 @@ static bool read_header(json_t **header, Bytes *data, Arena *arena, Bytes file, 
     if (file.size <= 8) return FAIL(error, "the file is empty or cut short; copy or download it again");
     memcpy(&length, file.data, 8);
     if (length > SAFETENSORS_MAX_HEADER)
-        return FAIL(error, "not a safetensors file, or its header is over the limit of 100 MB");
+        return FAIL(
+            error,
+            "not a safetensors file, or its header is over the limit of 100 MB; copy or download it again");
     int64_t start = 8 + (int64_t)length;
     if (start > file.size) return FAIL(error, "the header is cut short; copy or download it again");
-    json_error_t fault;
-    *header =
-        json_keep(arena, json_loadb((const char *)file.data + 8, length, JSON_REJECT_DUPLICATES, &fault));
     *data = (Bytes){file.data + start, file.size - start};
-    return json_is_object(*header) ||
-           FAIL(error, "the header is damaged (%s)", *header ? "not a JSON object" : fault.text);
+    *header = json_parse_object(arena, (Bytes){file.data + 8, start - 8}, JSON_REJECT_DUPLICATES,
+                                "the header", error);
+    return *header;
 }
 
 static bool check_layout(Entry *entries, int64_t count, int64_t size, Error *error) {
@@ -93,10 +93,14 @@ static bool check_layout(Entry *entries, int64_t count, int64_t size, Error *err
         if (entries[i].begin < end)
             return FAIL(error, "tensor %s overlaps %s", name, entries[i - 1].tensor.name);
         if (entries[i].begin > end) return FAIL(error, "there is a gap before tensor %s", name);
-        if (entries[i].end > size)
-            return FAIL(error, "tensor %s is cut short; copy or download the file again", name);
+        if (entries[i].end > size) return FAIL(error, "tensor %s is cut short", name);
     }
     return end == size || FAIL(error, "%" PRId64 " stray bytes follow the last tensor", size - end);
+}
+
+static bool damaged(const char *path, Error *error) {
+    Error cause = *error;
+    return FAIL(error, "%s: %s; copy or download the file again", path, cause.message);
 }
 
 bool safetensors_read(Safetensors *files, Arena *arena, const char *path, Error *error) {
@@ -117,12 +121,13 @@ bool safetensors_read(Safetensors *files, Arena *arena, const char *path, Error 
     json_object_foreach (header, name, fields) {
         if (strcmp(name, "__metadata__") == 0) continue;
         Entry entry = {.tensor = {.name = name, .path = path}};
-        if (!read_entry(&entry, fields, error)) return FAIL_AT(error, "%s: tensor %s", path, name);
+        if (!read_entry(&entry, fields, error))
+            return damaged(arena_format(&scratch, "%s: tensor %s", path, name), error);
         const StoredTensor *twin = safetensors_find(files, name);
         if (twin) return FAIL(error, "%s: tensor %s is also in %s", path, name, twin->path);
         PUSH(&scratch, entries, entry);
     }
-    if (!check_layout(entries.items, entries.count, data.size, error)) return FAIL_AT(error, "%s", path);
+    if (!check_layout(entries.items, entries.count, data.size, error)) return damaged(path, error);
 
     if (!files->places) files->places = json_keep(arena, json_object());
     files->metadata = metadata;

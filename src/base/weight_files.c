@@ -5,6 +5,8 @@
 
 #include <string.h>
 
+enum { MAX_WEIGHT_FILES = 10000 }; // each stays mapped
+
 bool weight_files(Strings *names, Arena *arena, const char *folder, Error *error) {
     const char *path = path_join(arena, folder, WEIGHTS_INDEX), *tensor;
     if (path_exists(path_join(arena, folder, WEIGHTS_FILE)) || !path_exists(path)) {
@@ -21,6 +23,9 @@ bool weight_files(Strings *names, Arena *arena, const char *folder, Error *error
                         tensor);
         if (!json_object_get(seen, name)) PUSH(arena, *names, name);
         json_object_set(seen, name, file);
+        if (json_object_size(seen) > MAX_WEIGHT_FILES)
+            return FAIL(error, "%s is over the limit of %d files; save the model in larger shards", path,
+                        MAX_WEIGHT_FILES);
     }
     return json_object_size(map) || FAIL(error, "%s has no weight_map; copy or download it again", path);
 }

@@ -11,7 +11,6 @@
 struct Zipped {
     struct archive *archive;
     const char *zip;
-    int64_t size;
 };
 
 static const char *zip_of(Arena *arena, const char *path) { return dirname(arena_format(arena, "%s", path)); }
@@ -37,7 +36,6 @@ static bool find_entry(Zipped *z, const char *name, Error *error) {
         if (status == ARCHIVE_EOF) return FAIL(error, "%s has no %s in it", z->zip, name);
         if (status < ARCHIVE_WARN) return damaged(z, error);
         const char *path = archive_entry_pathname(entry), *slash = path ? strrchr(path, '/') : NULL;
-        z->size = archive_entry_size(entry);
         if (path && strcmp(slash ? slash + 1 : path, name) == 0) return true;
     }
 }
@@ -56,5 +54,3 @@ int64_t zipped_read(Zipped *z, void *buffer, int64_t size, Error *error) {
             return damaged(z, error), -1;
     return done;
 }
-
-int64_t zipped_size(const Zipped *z) { return z->size; }

@@ -13,5 +13,3 @@ Zipped *zipped_open(Arena *arena, const char *path, Error *error);
 
 // Returns `size`, or less at the end of the data, or -1 on failure.
 int64_t zipped_read(Zipped *zipped, void *buffer, int64_t size, Error *error);
-
-int64_t zipped_size(const Zipped *zipped); // unpacked

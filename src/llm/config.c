@@ -1,6 +1,7 @@
 // A language model's config.json, in transformers' keys.
 #include "base/fields.h"
 #include "llm/llm.h"
+#include "llm/sources.h"
 #include "nn/folder.h"
 
 // Settings with which transformers computes something else.
@@ -80,7 +81,7 @@ bool llm_config_read(LlmConfig *c, Arena *arena, const json_t *json, Error *erro
     const Field ours[] = {
         {"length", FIELD_INTEGER, &c->length, 1, .high = MAX_LENGTH},
         {"task", FIELD_TEXT, .value = (void *)&c->task},
-        {"max_digits", FIELD_INTEGER, &c->max_digits, 1, .high = MAX_LENGTH},
+        {"max_digits", FIELD_INTEGER, &c->max_digits, 1, .high = MAX_DIGITS},
     };
     const json_t *own = json_member(json, "phasor");
     if (!fields_read(json,

@@ -1,6 +1,7 @@
 // Moves weights to and from safetensors files, under the files' names and in their layouts.
 #include "nn/weights.h"
 
+#include <math.h>
 #include <string.h>
 
 // One tensor of a file: some rows of a weight.
@@ -39,6 +40,13 @@ static float *transpose(float *out, const float *in, int64_t rows, int64_t cols)
     return out;
 }
 
+static bool all_finite(const float *values, int64_t count) {
+    int broken = 0;
+#pragma omp simd reduction(| : broken)
+    for (int64_t i = 0; i < count; i++) broken |= !isfinite(values[i]);
+    return !broken;
+}
+
 bool weights_load(Weights *weights, const Safetensors *files, bool adapting, Error *error) {
     SCOPED_ARENA(scratch);
     weights_allocate(weights);
@@ -57,6 +65,11 @@ bool weights_load(Weights *weights, const Safetensors *files, bool adapting, Err
                         piece->name);
         float *values = spec->transposed ? NEW(&copy, float, piece->rows * spec->cols) : piece->values;
         if (!safetensors_floats(values, stored, file_shape(piece), error)) return false;
+        if (!all_finite(values, piece->rows * spec->cols))
+            return FAIL(
+                error,
+                "%s: tensor %s holds NaN or infinity; get the file again, or use an earlier checkpoint",
+                stored->path, stored->name);
         if (spec->transposed) transpose(piece->values, values, spec->cols, piece->rows);
     }
     return true;

@@ -12,8 +12,8 @@ static bool read_factors(const double **out, int64_t *count, Arena *arena, const
     const json_t *list = json_member(rope, key);
     double *factors = NEW(arena, double, (int64_t)json_array_size(list));
     for (size_t i = 0; i < json_array_size(list); i++)
-        if ((factors[i] = json_number_value(json_array_get(list, i))) <= 0)
-            return FAIL(error, "%s must hold positive numbers", key);
+        if ((factors[i] = json_number_value(json_array_get(list, i))) < 1e-6 || factors[i] > 1e6)
+            return FAIL(error, "%s must hold numbers from 1e-06 to 1000000", key);
     *out = factors;
     *count = min64(*count, (int64_t)json_array_size(list));
     return true;

@@ -9,6 +9,8 @@
 
 #include <string.h>
 
+enum { MAX_OPTIONS = 256, MAX_ENCODINGS = 7 }; // in one object; in one arm
+
 json_t *options_merge(Arena *arena, const json_t *first, const json_t *second) {
     json_t *merged = json_keep(arena, json_object());
     json_object_update(merged, (json_t *)first);
@@ -61,6 +63,9 @@ static bool check_options(const json_t *options, Error *error) {
     const char *key;
     json_t *value;
     if (options && !json_is_object(options)) return FAIL(error, "train and eval must be objects of options");
+    if (json_object_size(options) > MAX_OPTIONS)
+        return FAIL(error, "an object is over the limit of %d options; remove those that are not options",
+                    MAX_OPTIONS);
     json_object_foreach ((json_t *)options, key, value) {
         bool valid = is_word(value) || json_is_boolean(value) || json_array_size(value);
         for (size_t i = 0; i < json_array_size(value); i++) valid &= is_word(json_array_get(value, i));
@@ -92,6 +97,9 @@ Measure measure_for(const json_t *train) {
 }
 
 static bool check_encodings(Arm *arm, Arena *arena, Strings parts, bool images, Error *error) {
+    if (parts.count > MAX_ENCODINGS)
+        return FAIL_USAGE(error, "%s is over the limit of %d encodings; join fewer", arm->name,
+                          MAX_ENCODINGS);
     EACH (part, parts) {
         const Encoding *found = NULL;
         Strings names = {0};
@@ -213,6 +221,8 @@ static bool read_domain(Domain *d, Arena *arena, const json_t *json, const json_
     json_t *objects = json_keep(arena, json_array()), *arm;
     size_t place;
     json_array_foreach (arms, place, arm) {
+        if (json_is_string(arm) && !check_name(json_string_value(arm), error))
+            return FAIL_AT(error, "an arm");
         if (json_is_string(arm)) arm = arm_from_words(arena, json_string_value(arm));
         if (vit_kind_of(arm) >= 0 && !json_member(d->train, "model")) // the family of arms that name none
             json_object_set_new(d->train, "model", json_string("vit"));

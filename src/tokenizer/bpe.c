@@ -9,7 +9,7 @@
 #include <string.h>
 #include <utf8proc.h>
 
-enum { MAX_PATTERNS = 16, SHORT_WORD = 64 };
+enum { MAX_PATTERNS = 16, MAX_PATTERN_BYTES = 4096, SHORT_WORD = 64 };
 
 static int32_t *token_slot(const Vocabulary *vocabulary, Bytes spelling) {
     const Bpe *bpe = vocabulary->model;
@@ -48,13 +48,18 @@ static void free_pattern(void *code) { pcre2_code_free(code); }
 
 bool bpe_add_pattern(Vocabulary *vocabulary, Arena *arena, const char *pattern, Error *error) {
     Bpe *bpe = vocabulary->model;
-    if (bpe->patterns.count == MAX_PATTERNS) return FAIL(error, "more than %d pre-tokenizers", MAX_PATTERNS);
+    if (bpe->patterns.count == MAX_PATTERNS || strlen(pattern) > MAX_PATTERN_BYTES)
+        return FAIL(error,
+                    "its patterns are over the limit of %d, or of %d bytes each; use another tokenizer",
+                    MAX_PATTERNS, MAX_PATTERN_BYTES);
     int status;
     PCRE2_SIZE offset;
     pcre2_code *code = pcre2_compile((PCRE2_SPTR)pattern, PCRE2_ZERO_TERMINATED,
                                      PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C,
                                      &status, &offset, NULL);
-    if (!code) return FAIL(error, "the Split pattern is not supported at its byte %zu", offset);
+    if (!code)
+        return FAIL(error, "the Split pattern is not supported at its byte %zu; use another tokenizer",
+                    offset);
     pcre2_jit_compile(code, PCRE2_JIT_COMPLETE); // without it, matching is only slower
     arena_defer(arena, free_pattern, code);
     PUSH(arena, bpe->patterns, code);
@@ -165,7 +170,9 @@ static bool split(Encoder *encoder, pcre2_match_data *match, int level, const ch
         int status = pcre2_match(bpe->patterns.items[level], (PCRE2_SPTR)text, size, at,
                                  PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, match, NULL);
         if (status < PCRE2_ERROR_NOMATCH)
-            return FAIL(encoder->error, "the tokenizer's Split pattern fails on this text (PCRE2 error %d)",
+            return FAIL(encoder->error,
+                        "the tokenizer's Split pattern backtracks too far in this text (PCRE2 error %d); use "
+                        "another tokenizer",
                         status);
         const PCRE2_SIZE *found = pcre2_get_ovector_pointer(match);
         int64_t start = status < 0 ? size : (int64_t)found[0];

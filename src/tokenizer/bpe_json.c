@@ -1,11 +1,12 @@
 // Reads byte-level BPE from a tokenizer.json. The byte and arithmetic tokenizers are two such files.
 #include "tokenizer/bpe.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 #include <utf8proc.h>
 
-enum { MAX_ADDED_TOKENS = 1 << 16, BYTE_CHARACTERS = 256 + 68 };
+enum { BYTE_CHARACTERS = 256 + 68 };
 
 static const char GPT2_PATTERN[] =
     "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+";
@@ -125,11 +126,11 @@ static bool read_merge(Loader *loader, const json_t *merge) {
 static bool read_added_token(Loader *loader, const json_t *token) {
     const char *name = arena_format(loader->arena, "%s", text_of(json_object_get(token, "content")));
     if (!*name) return FAIL(loader->error, "an added token has no content; get the file again");
-    vocabulary_name(loader->tokenizer->vocabulary, loader->arena,
-                    (NamedToken){{(const uint8_t *)name, (int64_t)strlen(name)},
-                                 id_of(json_object_get(token, "id")),
-                                 json_is_true(json_object_get(token, "special"))});
-    return UNSET(token, loader->error, "single_word", "lstrip", "rstrip");
+    NamedToken named = {{(const uint8_t *)name, (int64_t)strlen(name)},
+                        id_of(json_object_get(token, "id")),
+                        json_is_true(json_object_get(token, "special"))};
+    return vocabulary_name(loader->tokenizer->vocabulary, loader->arena, named, loader->error) &&
+           UNSET(token, loader->error, "single_word", "lstrip", "rstrip");
 }
 
 // The token that tokenizer_config.json names for a role. GPT-2's names none, and means end of text.
@@ -165,13 +166,10 @@ static bool read_file(Loader *loader, const json_t *file) {
     if (!UNSET(file, error, "normalizer") ||
         !UNSET(model, error, "byte_fallback", "dropout", "continuing_subword_prefix", "end_of_word_suffix"))
         return false;
-    int64_t count = count_ids(vocab, added);
-    if (count == 0)
-        return FAIL(error, "token ids must be whole numbers below %d; get the file again", MAX_VOCAB_SIZE);
-    if (json_array_size(added) > MAX_ADDED_TOKENS)
-        return FAIL(error, "more than %d added tokens", MAX_ADDED_TOKENS);
     loader->vocab = vocab;
-    loader->tokenizer = tokenizer_new(loader->arena, count);
+    loader->tokenizer = tokenizer_new(loader->arena, count_ids(vocab, added),
+                                      (int64_t)(json_object_size(vocab) + json_array_size(added)), error);
+    if (!loader->tokenizer) return false;
     Vocabulary *vocabulary = loader->tokenizer->vocabulary;
     Bpe *bpe = bpe_new(loader->arena, vocabulary, max64(json_object_size(vocab), json_array_size(merges)));
     bpe->drops_unknown = !json_member(model, "unk_token");
@@ -237,7 +235,7 @@ static Tokenizer *alphabet_tokenizer(Arena *arena, const Alphabet *alphabet) {
     Error error;
     Tokenizer *tokenizer = json_tokenizer(arena, file, json_keep(arena, config), &error);
     char *text = json_dumps(file, JSON_INDENT(1));
-    if (!tokenizer || !text) abort(); // only for want of memory
+    assert(tokenizer);
     arena_defer(arena, free, text);
     tokenizer->vocabulary->files[FILE_JSON] = (Bytes){(uint8_t *)text, (int64_t)strlen(text)};
     return tokenizer;

@@ -1,4 +1,5 @@
 // Loads and saves a tokenizer's files. Those that only other programs read are carried along as they are.
+#include "base/text_file.h"
 #include "tokenizer/vocabulary.h"
 
 #include <errno.h>
@@ -6,8 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-enum { MAX_FILE_BYTES = 1 << 28 };
 
 static const char *const FILE_NAMES[TOKENIZER_FILES] = {"tokenizer.model", "tokenizer.json",
                                                         "special_tokens_map.json", "added_tokens.json",
@@ -36,10 +35,12 @@ static int32_t first_of_template(const Vocabulary *vocabulary, const json_t *pro
     return vocabulary_role(vocabulary, json_member(json_member(start, "SpecialToken"), "id"));
 }
 
-static bool map_file(Bytes *file, Arena *arena, const char *path, Error *error) {
-    return file_map(file, arena, path, error) &&
-           (file->size <= MAX_FILE_BYTES ||
-            FAIL(error, "%s is over %d MiB, too large for a tokenizer", path, MAX_FILE_BYTES >> 20));
+static bool read_file(Bytes files[TOKENIZER_FILES], int kind, Arena *arena, const char *path, Error *error) {
+    if (kind == FILE_JSON) return text_file_read(files + kind, arena, path, JSON_MAX_BYTES, error);
+    return file_map(files + kind, arena, path, error) &&
+           (files[kind].size <= JSON_MAX_BYTES ||
+            FAIL(error, "%s is over the limit of %d bytes; check that it is the right file", path,
+                 JSON_MAX_BYTES));
 }
 
 static bool load_file(Tokenizer **out, Arena *arena, const char *path, Error *error) {
@@ -48,10 +49,10 @@ static bool load_file(Tokenizer **out, Arena *arena, const char *path, Error *er
     const char *folder = dirname(arena_format(&scratch, "%s", path)), *json_path = path;
     bool alone = !path_has_ending(path, FILE_NAMES[kind]); // the files beside it may be another's
     Bytes files[TOKENIZER_FILES] = {0};
-    if (!map_file(&files[kind], arena, path, error)) return false;
+    if (!read_file(files, kind, arena, path, error)) return false;
     for (int i = kind + 1; i < TOKENIZER_FILES && !alone; i++) {
         const char *other = path_join(&scratch, folder, FILE_NAMES[i]);
-        if (path_exists(other) && !map_file(&files[i], arena, other, error)) return false;
+        if (path_exists(other) && !read_file(files, i, arena, other, error)) return false;
         if (i == FILE_JSON) json_path = other;
     }
     json_t *config = NULL, *json = NULL;
@@ -59,7 +60,9 @@ static bool load_file(Tokenizer **out, Arena *arena, const char *path, Error *er
     if ((kind == FILE_JSON || !alone) && path_exists(beside) &&
         !(config = json_read_object(arena, beside, error)))
         return false;
-    if (files[FILE_JSON].data && !(json = json_read_object(&scratch, json_path, error))) return false;
+    if (files[FILE_JSON].data &&
+        !(json = json_parse_object(&scratch, files[FILE_JSON], JSON_ALLOW_NUL, json_path, error)))
+        return false;
     Tokenizer *tokenizer =
         kind == FILE_MODEL
             ? sentencepiece_tokenizer(arena, files[kind], config, error)
@@ -102,12 +105,9 @@ static void set_first(Vocabulary *vocabulary, Arena *arena, int32_t first) {
             json_object_set_new(config, "special_tokens_pattern", json_string(name ? "bos" : "none"));
         return;
     }
-    const char *start = memchr(file->data, '{', file->size); // after any byte order mark
-    json_t *json = json_keep(
-        arena, json_loadb(start, (const char *)file->data + file->size - start, JSON_ALLOW_NUL, NULL));
+    json_t *json = json_keep(arena, json_loadb((const char *)file->data, file->size, JSON_ALLOW_NUL, NULL));
     json_object_set_new(json, "post_processor", name ? template_json(name, first) : json_null());
     char *text = json_dumps(json, JSON_INDENT(1));
-    if (!text) abort(); // only for want of memory
     arena_defer(arena, free, text);
     *file = (Bytes){(uint8_t *)text, (int64_t)strlen(text)};
 }

@@ -14,6 +14,7 @@ typedef struct {
     Spm *whole, *bare; // the model as it is, and with no space added before the text
     bool lossless;     // it neither normalises text nor drops any
     bool has_space;    // a piece for one space
+    int byte_pieces;
     int32_t byte_ids[256];
 } Model;
 
@@ -81,15 +82,15 @@ static bool encode(Encoder *encoder, const char *text, int64_t size, bool starts
     return true;
 }
 
-// Returns the number of byte pieces.
-static int read_pieces(Tokenizer *tokenizer, Model *model, Arena *arena) {
+static bool read_pieces(Tokenizer *tokenizer, Model *model, Arena *arena, Error *error) {
     Vocabulary *vocabulary = tokenizer->vocabulary;
-    int byte_pieces = 0;
     for (int32_t id = 0, count = spm_ids(model->whole).count; id < count; id++) {
         Piece piece = spm_piece(model->whole, id);
+        if (utf8_valid_prefix(piece.name, piece.size) < piece.size)
+            return FAIL(error, "piece %d is not UTF-8; get the file again", id);
         if (piece.kind == PIECE_SPECIAL) {
-            vocabulary_name(vocabulary, arena,
-                            (NamedToken){{(const uint8_t *)piece.name, piece.size}, id, true});
+            NamedToken named = {{(const uint8_t *)piece.name, piece.size}, id, true};
+            if (!vocabulary_name(vocabulary, arena, named, error)) return false;
             continue;
         }
         uint8_t *text = NEW(arena, uint8_t, piece.size);
@@ -97,7 +98,7 @@ static int read_pieces(Tokenizer *tokenizer, Model *model, Arena *arena) {
         if (piece.kind == PIECE_BYTE) { // named <0xNN>
             text[size++] = strtol(piece.name + 1, NULL, 16);
             model->byte_ids[text[0]] = id;
-            byte_pieces++;
+            model->byte_pieces++;
         } else {
             for (int64_t i = 0; i < piece.size; i++) {
                 bool mark = strncmp(piece.name + i, SPACE_MARK, 3) == 0;
@@ -109,11 +110,11 @@ static int read_pieces(Tokenizer *tokenizer, Model *model, Arena *arena) {
         vocabulary->spellings[id] = (Bytes){text, size};
         vocabulary_join(vocabulary, vocabulary->spellings[id]);
     }
-    return byte_pieces;
+    return true;
 }
 
 // The library's headers hide a model's settings, so they are found by what they do.
-static bool find_settings(Tokenizer *tokenizer, Model *model, bool byte_fallback, Error *error) {
+static bool find_settings(Tokenizer *tokenizer, Model *model, Error *error) {
     static const char SAMPLE[] = "  A\t\r\n\x01 \uFB01\u2026\uFF21e\u0301  ";
     SCOPED_ARENA(arena);
     Vocabulary *vocabulary = tokenizer->vocabulary;
@@ -126,7 +127,7 @@ static bool find_settings(Tokenizer *tokenizer, Model *model, bool byte_fallback
     if (path_has_ending((const char *)twice.data, " "))
         return FAIL(error, "treat_whitespace_as_suffix is not supported; use another tokenizer");
     vocabulary->adds_space = ids.count != 2 * bare || (bare && ids.items[0] != ids.items[bare]);
-    model->lossless = byte_fallback;
+    model->lossless = model->byte_pieces == 256;
     ids.count = 0;
     if (!tokenizer_encode(tokenizer, &ids, &arena, SAMPLE, sizeof SAMPLE - 1, error)) return false;
     model->lossless &=
@@ -151,7 +152,7 @@ static json_t *transformers_config(const Tokenizer *tokenizer, const Model *mode
 
 // A fine-tuned model may add tokens after the pieces, such as those of its chat format.
 static int32_t added_id(const char *key) {
-    return (int32_t)clamp64(strtoll(key, NULL, 10), 0, MAX_VOCAB_SIZE - 1);
+    return (int32_t)clamp64(strtoll(key, NULL, 10), 0, MAX_VOCAB_SIZE);
 }
 
 static bool read_config(Tokenizer *tokenizer, Arena *arena, int32_t pieces, Error *error) {
@@ -162,10 +163,10 @@ static bool read_config(Tokenizer *tokenizer, Arena *arena, int32_t pieces, Erro
     json_object_foreach (json_member(config, "added_tokens_decoder"), key, token) {
         const char *name = json_string_value(json_member(token, "content"));
         if (added_id(key) < pieces || !name || !*name) continue;
-        vocabulary_name(vocabulary, arena,
-                        (NamedToken){{(const uint8_t *)name, (int64_t)strlen(name)},
-                                     added_id(key),
-                                     json_is_true(json_member(token, "special"))});
+        NamedToken named = {{(const uint8_t *)name, (int64_t)strlen(name)},
+                            added_id(key),
+                            json_is_true(json_member(token, "special"))};
+        if (!vocabulary_name(vocabulary, arena, named, error)) return false;
     }
     const json_t *bos = json_member(config, "bos_token"), *space = json_member(config, "add_prefix_space");
     if (!json_is_false(json_member(config, "add_bos_token")))
@@ -190,10 +191,10 @@ Tokenizer *sentencepiece_tokenizer(Arena *arena, Bytes file, json_t *config, Err
     SpmIds ids = spm_ids(model->whole);
     int64_t count = ids.count;
     const char *key;
-    json_t *token;
-    json_object_foreach (json_member(config, "added_tokens_decoder"), key, token)
-        count = max64(count, added_id(key) + 1);
-    Tokenizer *tokenizer = tokenizer_new(arena, count);
+    json_t *added = json_member(config, "added_tokens_decoder"), *token;
+    json_object_foreach (added, key, token) count = max64(count, added_id(key) + 1);
+    Tokenizer *tokenizer = tokenizer_new(arena, count, ids.count + (int64_t)json_object_size(added), error);
+    if (!tokenizer) return NULL;
     tokenizer->bos = ids.bos;
     tokenizer->eos = ids.eos;
     Vocabulary *vocabulary = tokenizer->vocabulary;
@@ -202,7 +203,7 @@ Tokenizer *sentencepiece_tokenizer(Arena *arena, Bytes file, json_t *config, Err
     vocabulary->can_cut = can_cut;
     vocabulary->files[FILE_MODEL] = (Bytes){copy, file.size};
     vocabulary->hash = hash_bytes(0, copy, file.size);
-    if (!find_settings(tokenizer, model, read_pieces(tokenizer, model, arena) == 256, error)) return NULL;
+    if (!read_pieces(tokenizer, model, arena, error) || !find_settings(tokenizer, model, error)) return NULL;
     vocabulary->config = config ? config : json_keep(arena, transformers_config(tokenizer, model));
     return read_config(tokenizer, arena, ids.count, error) ? tokenizer : NULL;
 }

@@ -9,7 +9,8 @@ struct Spm : sentencepiece::SentencePieceProcessor {};
 
 Spm *spm_load(const void *file, int64_t size) {
     auto spm = std::make_unique<Spm>();
-    bool loaded = spm->LoadFromSerializedProto({static_cast<const char *>(file), size_t(size)}).ok();
+    bool loaded = spm_rules_are_sound(file, size) &&
+                  spm->LoadFromSerializedProto({static_cast<const char *>(file), size_t(size)}).ok();
     return loaded ? spm.release() : nullptr;
 }
 

@@ -18,6 +18,8 @@ typedef struct {
     int32_t count, unknown, bos, eos;
 } SpmIds;
 
+bool spm_rules_are_sound(const void *file, int64_t size); // if not, encoding may crash
+
 Spm *spm_load(const void *file, int64_t size); // NULL if it is not a model
 void spm_free(void *spm);
 SpmIds spm_ids(const Spm *spm);

@@ -9,12 +9,25 @@
 #include <string.h>
 #include <utf8proc.h>
 
-enum { MAX_TEXT_BYTES = 1 << 30 };
+enum {
+    MAX_TEXT_BYTES = 1 << 30,
+    MAX_UNUSED_IDS = 1 << 16,
+    MAX_NAMED_TOKENS = 1 << 16,
+    MAX_NAME_BYTES = 1024
+};
 
-Tokenizer *tokenizer_new(Arena *arena, int64_t vocab_size) {
+Tokenizer *tokenizer_new(Arena *arena, int64_t vocab_size, int64_t tokens, Error *error) {
+    if (vocab_size < 1 || vocab_size > min64(MAX_VOCAB_SIZE, tokens + MAX_UNUSED_IDS)) {
+        error_set(
+            error, false,
+            "token ids must be whole numbers below %d that leave at most %d unused; get the files again",
+            MAX_VOCAB_SIZE, MAX_UNUSED_IDS);
+        return NULL;
+    }
     Tokenizer *tokenizer = NEW(arena, Tokenizer, 1);
     *tokenizer = (Tokenizer){vocab_size, -1, -1, -1, NEW(arena, Vocabulary, 1)};
     tokenizer->vocabulary->spellings = NEW(arena, Bytes, vocab_size);
+    PUSH(arena, tokenizer->vocabulary->names, (NameNode){0});
     return tokenizer;
 }
 
@@ -23,11 +36,38 @@ void vocabulary_join(Vocabulary *vocabulary, Bytes spelling) {
         vocabulary->joined[spelling.data[i - 1]][spelling.data[i]] = true;
 }
 
-void vocabulary_name(Vocabulary *vocabulary, Arena *arena, NamedToken token) {
+static int32_t next_node(const Vocabulary *vocabulary, int32_t node, uint8_t byte) {
+    const NameNode *nodes = vocabulary->names.items;
+    for (node = nodes[node].child; node && nodes[node].byte != byte;) node = nodes[node].sibling;
+    return node;
+}
+
+static NameNode *add_nodes(Vocabulary *vocabulary, Arena *arena, Bytes name) {
+    NameNode *nodes = RESERVE(arena, vocabulary->names, name.size);
+    int32_t node = 0;
+    for (int32_t i = 0, next; i < name.size; i++, node = next) {
+        if ((next = next_node(vocabulary, node, name.data[i]))) continue;
+        next = (int32_t)vocabulary->names.count++;
+        nodes[next] = (NameNode){.sibling = nodes[node].child, .byte = name.data[i]};
+        nodes[node].child = next;
+    }
+    return nodes + node;
+}
+
+bool vocabulary_name(Vocabulary *vocabulary, Arena *arena, NamedToken token, Error *error) {
+    if (vocabulary->named.count == MAX_NAMED_TOKENS || token.name.size > MAX_NAME_BYTES)
+        return FAIL(
+            error,
+            "added and special tokens are over the limit of %d, or of %d bytes each; use another tokenizer",
+            MAX_NAMED_TOKENS, MAX_NAME_BYTES);
     PUSH(arena, vocabulary->named, token);
+    NameNode *end = add_nodes(vocabulary, arena, token.name);
+    for (int all = token.special; all < 2; all++)
+        if (!end->token[all]) end->token[all] = (int32_t)vocabulary->named.count;
     vocabulary->starts_name[token.special][token.name.data[0]] = true;
     vocabulary->spellings[token.id] = token.special ? (Bytes){0} : token.name;
     vocabulary_join(vocabulary, vocabulary->spellings[token.id]);
+    return true;
 }
 
 int32_t vocabulary_role(const Vocabulary *vocabulary, const json_t *token) {
@@ -75,12 +115,9 @@ static const NamedToken *longest_name(const Vocabulary *vocabulary, const char *
     uint8_t first = text[0];
     if (!vocabulary->starts_name[false][first] && !vocabulary->starts_name[special_too][first]) return NULL;
     const NamedToken *best = NULL;
-    for (int64_t i = 0; i < vocabulary->named.count; i++) {
-        const NamedToken *token = &vocabulary->named.items[i];
-        if (token->special <= special_too && token->name.size <= size &&
-            (!best || token->name.size > best->name.size) &&
-            !memcmp(text, token->name.data, token->name.size))
-            best = token;
+    for (int32_t i = 0, node = 0; i < size && (node = next_node(vocabulary, node, text[i])); i++) {
+        int32_t token = vocabulary->names.items[node].token[special_too];
+        if (token) best = &vocabulary->named.items[token - 1];
     }
     return best;
 }

@@ -33,7 +33,7 @@ bool tokenizer_save_with_first(const Tokenizer *tokenizer, int32_t first, const 
 
 typedef struct {
     Strings paths;        // as text_open takes them
-    int64_t vocab_size;   // the result is smaller if the text cannot fill it
+    int64_t vocab_size;   // 0 to suit the text; the result is smaller if the text cannot fill it
     double held_out;      // the share of the text, at its end, that training must not see
     int64_t sample_bytes; // the most text to learn from; 0 for 8 MiB
 } TokenizerTraining;

@@ -22,12 +22,20 @@ typedef struct {
     bool special;
 } NamedToken;
 
+// Nodes, and tokens by their place in `named` plus one. 0 is none.
+typedef struct {
+    int32_t child, sibling;
+    int32_t token[2]; // the first whose name ends here: of the ordinary ones, and of all
+    uint8_t byte;
+} NameNode;
+
 // A folder with both of the first two is read from the first: the second was converted from it.
 enum { FILE_MODEL, FILE_JSON, FILE_SPECIAL_TOKENS, FILE_ADDED_TOKENS, FILE_CHAT_TEMPLATE, TOKENIZER_FILES };
 
 struct Vocabulary {
     Bytes *spellings; // [vocab_size]: the text of each token; empty for special ones
     LIST(NamedToken) named;
+    LIST(NameNode) names;     // a trie of them, whose root is node 0
     bool starts_name[2][256]; // [special][first byte]
     bool joined[256][256];    // [a][b]: some token has byte b after byte a
     bool adds_space;          // a document is encoded with a space before it
@@ -42,8 +50,10 @@ struct Vocabulary {
     bool (*can_cut)(const Vocabulary *vocabulary, const char *text, int64_t at, int64_t size);
 };
 
-Tokenizer *tokenizer_new(Arena *arena, int64_t vocab_size);
-void vocabulary_name(Vocabulary *vocabulary, Arena *arena, NamedToken token);
+// Both fail past the limits. `tokens` is how many the file lists.
+Tokenizer *tokenizer_new(Arena *arena, int64_t vocab_size, int64_t tokens, Error *error);
+bool vocabulary_name(Vocabulary *vocabulary, Arena *arena, NamedToken token, Error *error);
+
 void vocabulary_join(Vocabulary *vocabulary, Bytes spelling);
 
 // The named token that tokenizer_config.json gives for a role, as a string or an object; or -1.

@@ -1,4 +1,5 @@
 // CIFAR's binary files. A record is the label (for CIFAR-100 a coarse, then a fine one), then three planes.
+#include "base/text_file.h"
 #include "vision/dataset_formats.h"
 
 #include <ctype.h>
@@ -46,18 +47,16 @@ static bool read_split(Dataset *dataset, Split *split, Arena *arena, Strings pat
 // A name a line.
 static bool read_names(Dataset *dataset, Arena *arena, const char *path, Error *error) {
     Bytes file;
-    if (!file_map(&file, arena, path, error)) return false;
-    char *rest = arena_format(arena, "%.*s", (int)min64(file.size, MAX_NAMES_BYTES), (const char *)file.data);
-    if (begins(rest, "\xef\xbb\xbf")) rest += 3;
+    if (!text_file_read(&file, arena, path, MAX_NAMES_BYTES, error)) return false;
+    char *rest = (char *)file.data;
     for (char *line; (line = strsep(&rest, "\r\n"));) {
         line += strspn(line, " \t");
         for (char *end = line + strlen(line); end > line && isblank((unsigned char)end[-1]);) *--end = 0;
         if (*line) PUSH(arena, dataset->class_names, line);
     }
-    return (file.size <= MAX_NAMES_BYTES && dataset->class_names.count == dataset->classes) ||
-           FAIL(error,
-                "%s must hold %" PRId64 " names, one a line, in at most %d bytes; correct or remove it", path,
-                dataset->classes, MAX_NAMES_BYTES);
+    return dataset->class_names.count == dataset->classes ||
+           FAIL(error, "%s must hold %" PRId64 " names, one a line; correct or remove it", path,
+                dataset->classes);
 }
 
 bool open_cifar(Dataset *dataset, Arena *arena, Strings entries, const char *only, Error *error) {

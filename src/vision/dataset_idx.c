@@ -9,7 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { IDX_BYTES = 0x08, CHUNK = 1 << 19 };
+enum { IDX_BYTES = 0x08, CHUNK = 1 << 19, MOST_INFLATION = 1032 }; // that the deflate format can reach
 
 static void close_stream(void *stream) { fclose(stream); }
 
@@ -30,7 +30,7 @@ static bool spill(Bytes *bytes, Arena *arena, Input *input, int64_t limit, Error
     if (!stream || fflush(stream) || ferror(stream))
         return FAIL(error, "cannot inflate the data in %s: %s; set TMPDIR, or gunzip the files", folder,
                     strerror(errno));
-    return file_map(bytes, arena, arena_format(&scratch, "/proc/self/fd/%d", file), error);
+    return file_map_open(bytes, arena, file, name, error);
 }
 
 static bool read_header(Array *array, Input *input, const char *path, Error *error) {
@@ -47,12 +47,12 @@ static bool read_header(Array *array, Input *input, const char *path, Error *err
 
 bool idx_open(Array *array, Arena *arena, const char *path, int64_t memory, Error *error) {
     SCOPED_ARENA(scratch);
-    Input *input = input_open(&scratch, path, error);
-    if (!input || !read_header(array, input, path, error)) return false;
     Bytes bytes;
+    Input *input = file_map(&bytes, arena, path, error) ? input_open(&scratch, path, error) : NULL;
+    if (!input || !read_header(array, input, path, error)) return false;
     int64_t limit = array->count + 1; // asking for one more reaches gzip's checksum
-    if (!path_has_ending(path, ".gz")) {
-        if (!file_map(&bytes, arena, path, error)) return false;
+    if (bytes.data[0] == 0 ||
+        array->count > MOST_INFLATION * bytes.size) { // not gzipped, or too short anyway
         bytes.size -= 4 + 4 * array->rank;
         bytes.data += 4 + 4 * array->rank;
     } else if (array->count > memory) {

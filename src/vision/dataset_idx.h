@@ -3,6 +3,6 @@
 
 #include "vision/npy.h"
 
-// Maps a plain file. A .gz file is inflated: into memory up to `memory` bytes, beyond that to a temporary
+// Maps a plain file. A gzipped one is inflated: into memory up to `memory` bytes, beyond that to a temporary
 // file.
 bool idx_open(Array *array, Arena *arena, const char *path, int64_t memory, Error *error);

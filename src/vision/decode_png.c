@@ -27,10 +27,15 @@ static void read_bytes(png_structp png, png_bytep out, size_t size) {
     if ((int64_t)size > unread->size) png_error(png, "truncated");
     memcpy(out, unread->data, size);
     *unread = (Bytes){unread->data + size, unread->size - (int64_t)size};
+    // libpng would allocate what a chunk claims before reading it.
+    if (png_get_io_state(png) & PNG_IO_CHUNK_HDR && png_get_uint_32(out) > unread->size)
+        png_error(png, "truncated");
 }
 
 static bool read_picture(Picture *picture, Arena *arena, png_structp png, png_infop info, Error *error) {
     png_set_user_limits(png, PNG_UINT_31_MAX, PNG_UINT_31_MAX); // ours are lower, and say what to do
+    // Comments and profiles are skipped, since a thousand of them may inflate to 8 MB each.
+    png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, (png_const_bytep) "zTXt\0iTXt\0iCCP", 3);
     png_read_info(png, info);
     ImageShape shape = {png_get_image_width(png, info), png_get_image_height(png, info), 1,
                         png_get_color_type(png, info) & PNG_COLOR_MASK_COLOR ? 3 : 1};

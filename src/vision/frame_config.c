@@ -1,4 +1,6 @@
 // frame-vit's defaults, and the geometry that it refuses.
+#include "nn/tables.h"
+#include "vision/frame_bias.h"
 #include "vision/frame_grid.h"
 
 #include <inttypes.h>
@@ -116,6 +118,19 @@ static bool settle_widths(VitConfig *c, Error *error) {
                              "heads at least 4 wide");
 }
 
+// Each pixel lists its neighbours, each stage its windows' directions, and each block its tokens and biases.
+static double table_entries(const VitConfig *c, Cube tokens) {
+    int64_t entries = image_pixel_count(c->image);
+    for (int64_t stage = 0; stage < c->stages; stage++) {
+        const int64_t level = frame_stage_level(c, stage);
+        const Cube grid = {tokens.side >> level, tokens.axes};
+        const int64_t places = cube_cells((Cube){frame_window(c, grid), grid.axes}),
+                      biases = (c->stack.heads << level) * places * MAX_MOMENTS;
+        entries += biases * places / 4 + c->depths[stage] * (cube_cells(grid) + biases);
+    }
+    return (double)entries;
+}
+
 bool frame_vit_settle(VitConfig *c, Error *error) {
     if (!c->patch) c->patch = default_patch(c->image);
     if (!patches_check(c->image, c->patch, error)) return false;
@@ -123,7 +138,9 @@ bool frame_vit_settle(VitConfig *c, Error *error) {
     if (c->frame.kind == FRAMES_FLOW && !frame_velocity(c))
         return FAIL_USAGE(error, "--frames flow needs a vector channel to follow; choose strain or gradient");
     const Cube tokens = {c->image.width / c->patch, image_axes(c->image)};
-    return settle_stages(c, tokens, error) && settle_widths(c, error) && settle_pyramid(c, tokens, error);
+    return settle_stages(c, tokens, error) && settle_widths(c, error) && settle_pyramid(c, tokens, error) &&
+           tables_check(table_entries(c, tokens), "choose a smaller grid, a larger --patch or fewer blocks",
+                        error);
 }
 
 int64_t frame_vit_fields(Field fields[MAX_FAMILY_FIELDS], VitConfig *c) {

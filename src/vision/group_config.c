@@ -1,5 +1,5 @@
 // group-vit's defaults, and the settings that it refuses because they would break its symmetry.
-#include "base/machine.h"
+#include "nn/tables.h"
 #include "vision/group_vit.h"
 
 #include <inttypes.h>
@@ -165,10 +165,28 @@ static bool check_windows(const VitConfig *c, Error *error) {
                 c->window, windows_that_work(&scratch, c));
 }
 
+// The stem lists its pixels and its turned filters, and each block its neighbours and its turned fields.
+static double table_entries(const VitConfig *c) {
+    const GroupConfig *g = &c->group;
+    const double kernel = (double)g->stem_kernel, taps = (double)(g->qkv_kernel * g->qkv_kernel),
+                 dim = (double)c->stack.dim, size = (double)group_of(g->kind).size,
+                 pixels = (double)image_pixel_count(c->image),
+                 tokens = pixels / (double)(c->patch * c->patch);
+    double entries =
+        pixels * ((double)c->image.channels + pow(kernel / (double)max64(2, g->stem_stride) + 1, 2)) +
+        4 * dim * kernel * kernel * (g->basis == BASIS_RINGS ? kernel : 1);
+    for (int i = 0; i < c->stages; i++)
+        entries += (double)(c->depths[i] + 1) *
+                   (ldexp(tokens, -2 * i) * (taps + 2) + size * taps * (ldexp(dim, i) + taps));
+    return entries;
+}
+
 bool group_vit_settle(VitConfig *c, Error *error) {
     fill_defaults(c);
     return check_task(c, error) && check_widths(c, error) && check_kernels(c, error) &&
-           patches_check(c->image, c->patch, error) && check_windows(c, error);
+           patches_check(c->image, c->patch, error) && check_windows(c, error) &&
+           tables_check(table_entries(c), "choose a smaller --image-size, smaller kernels or fewer blocks",
+                        error);
 }
 
 int64_t group_vit_fields(Field fields[MAX_FAMILY_FIELDS], VitConfig *config) {

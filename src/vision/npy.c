@@ -34,7 +34,7 @@ static bool parse_type(Array *array, const char *type, Error *error) {
     static const char *const KNOWN[] = {"|u1", "<u1", "<u2", "<u4", "<u8", "|i1", "<i1",
                                         "<i2", "<i4", "<i8", "<f4", "<f8", "|b1"};
     for (int64_t i = 0; i < COUNT(KNOWN); i++) {
-        if (strncmp(type, KNOWN[i], 3) != 0) continue;
+        if (strncmp(type, KNOWN[i], 3) != 0 || strcspn(type, "'\"") != 3) continue;
         array->kind = type[1] == 'b' ? 'i' : type[1];
         array->item_size = type[2] - '0';
         return true;

@@ -6,6 +6,7 @@
 #include "vision/dataset.h"
 #include "vision/vit.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -153,11 +154,12 @@ static bool read_preprocessor(VitConfig *c, const json_t *json, bool ours, Error
     if (!fields_read(json, fields, COUNT(fields), error) || !config_require(json, PLAIN_PIXELS, error) ||
         (!ours && !check_resize(c->image, json, error)))
         return false;
-    if (predicts_fields(c) && !read_channels(c->change, c->image.channels, json, "change_std", 0, error))
+    if (predicts_fields(c) &&
+        !read_channels(c->change, c->image.channels, json, "change_std", FLT_MIN, error))
         return false;
     for (int64_t i = 0; i < c->image.channels; i++) c->deviation[i] = 1;
     return !normalise || (read_channels(c->mean, c->image.channels, json, "image_mean", -INFINITY, error) &&
-                          read_channels(c->deviation, c->image.channels, json, "image_std", 0, error));
+                          read_channels(c->deviation, c->image.channels, json, "image_std", FLT_MIN, error));
 }
 
 bool vit_config_read(VitConfig *c, Arena *arena, const char *folder, Error *error) {
