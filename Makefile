@@ -90,7 +90,7 @@ demo:
 clean:
 	rm -rf $(BUILD)
 
-include make/test.mk make/gpu-check.mk make/install.mk
+include make/test.mk make/fuzz.mk make/gpu-check.mk make/install.mk
 
 .PHONY: libraries demo clean
 .SECONDARY:

@@ -10,9 +10,10 @@ for group in "${@:-}"; do
     test) packages="$packages libcmocka-dev libopenmpi-dev openmpi-bin" ;;
     lint) packages="$packages clang-format clang-tidy shellcheck libomp-dev python3-venv" ;;
     coverage) packages="$packages gcovr" ;;
+    fuzz) packages="$packages clang libclang-rt-dev libomp-dev" ;;
     deb) packages="$packages dpkg-dev" ;;
     release) packages="$packages git mandoc zsh fish dataset-fashion-mnist" ;;
-    *) echo "usage: $0 build|test|lint|coverage|deb|release..." >&2; exit 2 ;;
+    *) echo "usage: $0 build|test|lint|coverage|fuzz|deb|release..." >&2; exit 2 ;;
     esac
 done
 
