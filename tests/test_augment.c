@@ -10,7 +10,7 @@ typedef struct {
     int64_t count; // of values
 } Setup;
 
-// Value j of image i is 1 + j + 1000 i, and its label is i. Image 2 is the only partner.
+// Value j of image i is 1 + j + 1000 i, and its label is i.
 static Setup set_up(Arena *arena, ImageShape shape, Augmentation augmentation) {
     int64_t count = image_value_count(shape);
     float *values = NEW(arena, float, 3 * count);
@@ -24,7 +24,7 @@ static Setup set_up(Arena *arena, ImageShape shape, Augmentation augmentation) {
     Error error;
     Dataset *data;
     assert_ok(data = dataset_open(arena, &(DatasetSource){.path = folder, .layout = "ndhwc"}, &error));
-    return (Setup){{data, &data->train, 2, 1, augmentation, NEW(arena, float, AUGMENT_SCRATCH_IMAGES *count)},
+    return (Setup){{data, &data->train, augmentation, NEW(arena, float, AUGMENT_SCRATCH_IMAGES *count)},
                    {.shape = shape, .values = NEW(arena, float, count)},
                    count};
 }
@@ -127,17 +127,22 @@ static void the_label_share_is_the_partners_share_of_the_image(void **state) {
     for (int64_t s = 0; s < COUNT(SHAPES); s++) {
         SCOPED_ARENA(arena);
         Setup setup = set_up(&arena, SHAPES[s], (Augmentation){.mixup = 0.8, .cutmix = 1});
-        int cuts = 0;
-        for (int key = 0; key < 400; key++) {
+        int mixed = 0, cuts = 0;
+        for (int key = 0; key < 600; key++) {
             MixedLabel label = draw(&setup, key);
-            assert_true(label.label == 0 && label.other_label == 2);
+            assert_int_equal(label.label, 0);
+            if (label.other_label == 0) continue; // its partner is itself
+            mixed++;
             double total = 0, share = 0;
-            for (int64_t j = 0; j < setup.count; j++)
-                total += share = (setup.image.values[j] - 1.0 - j) / 2000;
+            for (int64_t j = 0; j < setup.count; j++) {
+                share = (setup.image.values[j] - 1.0 - j) / (1000 * label.other_label);
+                total += share;
+            }
             assert_near(label.other_share, total / setup.count, 1e-5);
             cuts += share == 0 || share == 1;
         }
-        assert_in_range(cuts, 160, 240);
+        assert_in_range(mixed, 360, 440);
+        assert_near((double)cuts / mixed, 0.5, 0.1);
     }
 }
 

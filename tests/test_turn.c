@@ -2,6 +2,8 @@
 #include "support.h"
 #include "vision/turn.h"
 
+enum { MAX_GRID_TURNS = 48 }; // of a cube
+
 static bool turns_equal(Turn a, Turn b) {
     for (int i = 0; i < 9; i++)
         if (fabs(a.m[i / 3][i % 3] - b.m[i / 3][i % 3]) > 1e-12) return false;

@@ -5,8 +5,6 @@
 #include "cli/profile.h"
 #include "cli/terminal.h"
 
-#include <inttypes.h>
-
 enum { VIT_WORKLOAD = 4 };
 
 static const char *const WORKLOADS[] = {

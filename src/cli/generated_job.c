@@ -58,10 +58,8 @@ bool open_probe(TextJob *t, Error *error) {
         t->separator = tokenizer_separator(t->tokenizer);
         if (!s->stack.dim) s->stack.dim = round_up(64, 2 * max64(1, s->stack.heads));
     }
-    if (!s->seq_len)
-        s->seq_len = t->job.weights_from                  ? min64(t->folder.config.length, 1024)
-                     : strcmp(s->tokenizer, "bytes") == 0 ? 64
-                                                          : 256;
+    if (!s->seq_len && t->job.weights_from) s->seq_len = min64(t->folder.config.length, 1024);
+    if (!s->seq_len) s->seq_len = strcmp(s->tokenizer, "bytes") == 0 ? 64 : 256;
     if (!s->recipe.steps && !s->max_time && !s->init) s->recipe.steps = STEPS[kind];
     Probe probe = {.kind = kind,
                    .tokenizer = t->tokenizer,
@@ -75,8 +73,10 @@ bool open_probe(TextJob *t, Error *error) {
     probe.varied = false;
     probe.key = random_named(0, "validation");
     Source *validation = probe_source(command->arena, &probe, error);
-    if (validation) validation->examples = 512;
-    return (t->validation = validation);
+    if (!validation) return false;
+    validation->examples = 512;
+    t->validation = validation;
+    return true;
 }
 
 bool open_noise(TextJob *t) {

@@ -1,6 +1,6 @@
 // phasor inspect: gives a model samples of its own kind, and prints what goes on inside it.
 #include "base/fields.h"
-#include "cli/job.h"
+#include "cli/inputs.h"
 #include "cli/terminal.h"
 #include "eval/inspection.h"
 #include "llm/probes.h"
@@ -9,7 +9,6 @@
 #include "vision/transitions.h"
 
 #include <math.h>
-#include <string.h>
 
 enum { SAMPLES = 16, TEXT_LENGTH = 256, PICTURE_SIDE = 32 };
 

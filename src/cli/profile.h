@@ -1,4 +1,4 @@
-// --profile
+// Where a step's time goes, for --profile.
 #pragma once
 
 #include "train/trainer.h"

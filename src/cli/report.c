@@ -4,7 +4,6 @@
 #include "base/fields.h"
 #include "base/files.h"
 #include "base/lock.h"
-#include "cli/terminal.h"
 
 // As far as it has come, without running anything.
 static bool report_study(Study *study, Command *command, const char *folder, Error *error) {

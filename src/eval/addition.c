@@ -8,7 +8,7 @@
 
 bool eval_addition(AdditionScores *scores, Arena *arena, Llm *llm, const AdditionTest *test, Error *error) {
     SCOPED_ARENA(scratch);
-    int64_t n = test->max_digits, cells[2] = {0};
+    int64_t n = test->max_digits;
     if (!llm->tokenizer || tokenizer_hash(llm->tokenizer) != tokenizer_hash(tokenizer_arithmetic(&scratch)))
         return FAIL(error,
                     "this model does not have the arithmetic alphabet; train one with --task addition");
@@ -17,7 +17,8 @@ bool eval_addition(AdditionScores *scores, Arena *arena, Llm *llm, const Additio
         !measure_start(&session, &llm->model, &scratch,
                        addition_source(&scratch, &(Additions){.most = {n, n}}), error))
         return false;
-    double *grid = NEW(arena, double, n *n), sums[2] = {0};
+    double *grid = NEW(arena, double, n *n);
+    double sums[2] = {0}, cells[2] = {0}; // within the trained digits, and beyond them
     for (int64_t cell = 0; cell < n * n; cell++) {
         int64_t a = cell / n + 1, b = cell % n + 1, beyond = max64(a, b) > test->trained_digits;
         Additions problems = {{a, b}, {a, b}, random_at(random_at(random_named(test->seed, "test"), a), b)};
@@ -27,10 +28,11 @@ bool eval_addition(AdditionScores *scores, Arena *arena, Llm *llm, const Additio
             return false;
         if (!isfinite(tally.loss))
             return FAIL(error, "the loss is not finite; the model's weights are damaged");
-        sums[beyond] += grid[cell] = (double)tally.correct / (double)tally.examples;
+        grid[cell] = (double)tally.correct / (double)tally.examples;
+        sums[beyond] += grid[cell];
         cells[beyond]++;
     }
-    *scores = (AdditionScores){grid, cells[0] ? sums[0] / (double)cells[0] : NAN,
-                               cells[1] ? sums[1] / (double)cells[1] : NAN};
+    *scores =
+        (AdditionScores){grid, cells[0] ? sums[0] / cells[0] : NAN, cells[1] ? sums[1] / cells[1] : NAN};
     return true;
 }

@@ -36,42 +36,43 @@ typedef struct {
     Predictor predictor;
     const Samples *samples;
     float *unmoved, *inputs, *moved; // the last two are for each move
-} Probe;
+} Subject;
 
-static bool probe_open(Probe *p, Arena *arena, Vit *vit, const Samples *samples, Error *error) {
-    if (!predictor_open(&p->predictor, arena, vit, samples->count, error)) return false;
-    p->samples = samples;
-    p->inputs = NEW(arena, float, samples->count * p->predictor.inputs);
-    p->unmoved = NEW(arena, float, samples->count * p->predictor.outputs);
-    p->moved = NEW(arena, float, samples->count * p->predictor.outputs);
-    predict(&p->predictor, p->unmoved, samples->values, samples->count);
+static bool subject_open(Subject *subject, Arena *arena, Vit *vit, const Samples *samples, Error *error) {
+    if (!predictor_open(&subject->predictor, arena, vit, samples->count, error)) return false;
+    subject->samples = samples;
+    subject->inputs = NEW(arena, float, samples->count * subject->predictor.inputs);
+    subject->unmoved = NEW(arena, float, samples->count * subject->predictor.outputs);
+    subject->moved = NEW(arena, float, samples->count * subject->predictor.outputs);
+    predict(&subject->predictor, subject->unmoved, samples->values, samples->count);
     return true;
 }
 
-static TurnScore score_logits(const Probe *p) {
-    const Samples *s = p->samples;
-    int64_t classes = p->predictor.outputs, correct = 0;
+static TurnScore score_logits(const Subject *subject) {
+    const Samples *s = subject->samples;
+    int64_t classes = subject->predictor.outputs, correct = 0;
     for (int64_t i = 0; s->labels && i < s->count; i++) {
-        const float *logits = p->moved + i * classes;
+        const float *logits = subject->moved + i * classes;
         int64_t best = 0;
         for (int64_t c = 1; c < classes; c++)
             if (logits[c] > logits[best]) best = c;
         correct += best == s->labels[i];
     }
-    return (TurnScore){logit_defect(p->unmoved, p->moved, s->count * classes), NAN,
+    return (TurnScore){logit_defect(subject->unmoved, subject->moved, s->count * classes), NAN,
                        s->labels ? (double)correct / (double)s->count : NAN, NAN};
 }
 
-static TurnScore score_fields(const Probe *p, Turn turn, bool central) {
-    const Samples *s = p->samples;
-    const Canvas canvas = vit_canvas(p->predictor.vit);
+static TurnScore score_fields(const Subject *subject, Turn turn, bool central) {
+    const Samples *s = subject->samples;
+    const Canvas canvas = vit_canvas(subject->predictor.vit);
     Misfit own = {0}, task = {0};
-    for (int64_t at = 0; at < s->count * p->predictor.outputs; at += p->predictor.outputs) {
-        turn_values(p->inputs, p->unmoved + at, canvas, turn);
-        add_misfit(&own, p->moved + at, p->inputs, canvas, central, &p->predictor.vit->config);
+    for (int64_t at = 0; at < s->count * subject->predictor.outputs; at += subject->predictor.outputs) {
+        turn_values(subject->inputs, subject->unmoved + at, canvas, turn);
+        add_misfit(&own, subject->moved + at, subject->inputs, canvas, central,
+                   &subject->predictor.vit->config);
         if (!s->next) continue;
-        turn_values(p->inputs, s->next + at, canvas, turn);
-        add_misfit(&task, p->moved + at, p->inputs, canvas, central, NULL);
+        turn_values(subject->inputs, s->next + at, canvas, turn);
+        add_misfit(&task, subject->moved + at, subject->inputs, canvas, central, NULL);
     }
     double spread = own.squares;
     for (int64_t c = 0; c < canvas.shape.channels; c++) spread -= own.sums[c] * own.sums[c] / own.cells;
@@ -80,62 +81,65 @@ static TurnScore score_fields(const Probe *p, Turn turn, bool central) {
                        s->next ? task.errors / task.cells / (double)canvas.channels->predicted : NAN};
 }
 
-// Of the outputs in p->moved, against the unmoved ones turned.
-static TurnScore score(const Probe *p, Turn turn, bool central) {
-    return predicts_fields(&p->predictor.vit->config) ? score_fields(p, turn, central) : score_logits(p);
+// Of the outputs in subject->moved, against the unmoved ones turned.
+static TurnScore score(const Subject *subject, Turn turn, bool central) {
+    return predicts_fields(&subject->predictor.vit->config) ? score_fields(subject, turn, central)
+                                                            : score_logits(subject);
 }
 
-static TurnScore score_turn(const Probe *p, Turn turn, bool central) {
-    const Samples *s = p->samples;
-    for (int64_t at = 0; at < s->count * p->predictor.inputs; at += p->predictor.inputs)
-        turn_values(p->inputs + at, s->values + at, vit_canvas(p->predictor.vit), turn);
-    predict(&p->predictor, p->moved, p->inputs, s->count);
-    return score(p, turn, central);
+static TurnScore score_turn(const Subject *subject, Turn turn, bool central) {
+    const Samples *s = subject->samples;
+    for (int64_t at = 0; at < s->count * subject->predictor.inputs; at += subject->predictor.inputs)
+        turn_values(subject->inputs + at, s->values + at, vit_canvas(subject->predictor.vit), turn);
+    predict(&subject->predictor, subject->moved, subject->inputs, s->count);
+    return score(subject, turn, central);
 }
 
 bool score_turns(TurnScore *scores, Vit *vit, const Samples *samples, Turns turns, Error *error) {
     SCOPED_ARENA(scratch);
-    Probe probe;
-    if (!probe_open(&probe, &scratch, vit, samples, error)) return false;
-    for (int64_t i = 0; i < turns.count; i++) scores[i] = score_turn(&probe, turns.turns[i], turns.central);
+    Subject subject;
+    if (!subject_open(&subject, &scratch, vit, samples, error)) return false;
+    for (int64_t i = 0; i < turns.count; i++) scores[i] = score_turn(&subject, turns.turns[i], turns.central);
     return true;
 }
 
 // The patches trade places as the cells of a coarser picture would, and keep their own orientation.
-static double place_defect(const Probe *p, Turn turn) {
+static double place_defect(const Subject *subject, Turn turn) {
     SCOPED_ARENA(scratch);
-    const Vit *vit = p->predictor.vit;
+    const Vit *vit = subject->predictor.vit;
     const Grid *grid = &vit->positions.grid;
     const Capacity capacity = vit_capacity(vit);
     const Canvas places = {
         .shape = {grid->side[0], grid->side[1], max64(1, grid->side[2]), capacity.features}};
-    Batch *batch = p->predictor.session.batch;
+    Batch *batch = subject->predictor.session.batch;
     float *patches = batch->features + grid->class_token * capacity.features,
-          *cut = NEW(&scratch, float, p->predictor.inputs);
-    for (int64_t i = 0; i < p->samples->count; i++) {
+          *cut = NEW(&scratch, float, subject->predictor.inputs);
+    for (int64_t i = 0; i < subject->samples->count; i++) {
         batch_clear(batch);
         vit_add_image(vit, batch);
-        vit_cut_patches(vit, batch, 0, p->samples->values + i * p->predictor.inputs);
-        turn_values(patches, memcpy(cut, patches, p->predictor.inputs * sizeof *cut), places, turn);
-        graph_run(p->predictor.session.graph, batch);
-        memcpy(p->moved + i * p->predictor.outputs, batch->logits, p->predictor.outputs * sizeof *cut);
+        vit_cut_patches(vit, batch, 0, subject->samples->values + i * subject->predictor.inputs);
+        turn_values(patches, memcpy(cut, patches, subject->predictor.inputs * sizeof *cut), places, turn);
+        graph_run(subject->predictor.session.graph, batch);
+        memcpy(subject->moved + i * subject->predictor.outputs, batch->logits,
+               subject->predictor.outputs * sizeof *cut);
     }
-    return score_logits(p).defect;
+    return score_logits(subject).defect;
 }
 
 // By one patch, and by three the other way. A graph keeps the positions that it was built with.
-static bool measure_shifts(Defects *defects, Vit *vit, const Probe *probe, Error *error) {
+static bool measure_shifts(Defects *defects, Vit *vit, const Subject *subject, Error *error) {
     Grid *grid = &vit->positions.grid;
     for (int i = 0; i < 2 * grid->axes; i++) {
         SCOPED_ARENA(scratch);
         Predictor shifted;
-        grid->shift[i / 2] = i % 2 ? -3 : 1;
-        bool opened = predictor_open(&shifted, &scratch, vit, probe->samples->count, error);
-        grid->shift[i / 2] = 0;
+        int axis = i / 2;
+        grid->shift[axis] = i % 2 ? -3 : 1;
+        bool opened = predictor_open(&shifted, &scratch, vit, subject->samples->count, error);
+        grid->shift[axis] = 0;
         if (!opened) return false;
-        predict(&shifted, probe->moved, probe->samples->values, probe->samples->count);
-        double defect = score(probe, grid_turn(grid->axes, 0), false).defect;
-        defects->shift_along[i / 2] = fmax(defects->shift_along[i / 2], defect);
+        predict(&shifted, subject->moved, subject->samples->values, subject->samples->count);
+        double defect = score(subject, grid_turn(grid->axes, 0), false).defect;
+        defects->shift_along[axis] = fmax(defects->shift_along[axis], defect);
         defects->shift = fmax(defects->shift, defect);
     }
     return true;
@@ -146,18 +150,18 @@ bool image_symmetry(Defects *defects, Vit *vit, const float *values, int64_t cou
     const Samples samples = {count, .values = values};
     const int axes = image_axes(vit->image);
     const bool plain = vit->config.kind == VIT_PLAIN; // the others have no coordinates to move
-    Probe probe;
+    Subject subject;
     *defects = NO_DEFECTS;
-    if (!probe_open(&probe, &scratch, vit, &samples, error)) return false;
+    if (!subject_open(&subject, &scratch, vit, &samples, error)) return false;
     for (int64_t i = 1; i < 2 * grid_rotations(axes); i++) {
         Turn turn = grid_turn(axes, i);
         if (!turn_keeps_shape(turn, vit->image)) continue;
         double *worst = turn_is_mirror(turn) ? &defects->mirror : &defects->rotation;
-        *worst = fmax(*worst, score_turn(&probe, turn, false).defect);
+        *worst = fmax(*worst, score_turn(&subject, turn, false).defect);
         if (plain && !predicts_fields(&vit->config) && !turn_is_mirror(turn) && turn.m[2][2] == 1)
-            defects->place_rotation = fmax(defects->place_rotation, place_defect(&probe, turn));
+            defects->place_rotation = fmax(defects->place_rotation, place_defect(&subject, turn));
     }
-    return !plain || measure_shifts(defects, vit, &probe, error);
+    return !plain || measure_shifts(defects, vit, &subject, error);
 }
 
 void smooth_noise(float *values, const Vit *vit, Random random) {
@@ -166,10 +170,11 @@ void smooth_noise(float *values, const Vit *vit, Random random) {
     const int64_t sides[] = {shape.width, shape.height, shape.depth};
     for (int64_t c = 0; c < shape.channels; c++) {
         double waves[WAVES][4]; // cycles along each axis, and a phase
-        for (int i = 0; i < 4 * WAVES; i++)
-            waves[i / 4][i % 4] = i % 4 == 3
-                                      ? random_uniform(&random)
-                                      : (double)(random_below(&random, 2 * MOST_CYCLES + 1) - MOST_CYCLES);
+        for (int w = 0; w < WAVES; w++) {
+            for (int axis = 0; axis < 3; axis++)
+                waves[w][axis] = (double)(random_below(&random, 2 * MOST_CYCLES + 1) - MOST_CYCLES);
+            waves[w][3] = random_uniform(&random);
+        }
         for (int64_t cell = 0; cell < image_pixel_count(shape); cell++) {
             double p[3], sum = 0; // from -1/2 to 1/2
             for (int64_t i = 0, rest = cell; i < 3; rest /= sides[i++])

@@ -28,16 +28,17 @@ bool text_symmetry(Defects *defects, Llm *llm, const int32_t *tokens, int64_t se
     Batch *batch = session.batch;
     batch->length = llm->config.length;
     *defects = NO_DEFECTS;
-    for (int64_t i = 0; i < 3 * sequences; i++) {
-        batch_clear(batch);
-        batch_add_sequence(
-            batch, (Sequence){length, .shift = (int64_t[]){0, min64(1, far), far}[i % 3], .causal = true});
-        memcpy(batch->token, tokens + i / 3 * length, length * sizeof *tokens);
-        for (int64_t row = 0; row < length; row++) batch_add_target(batch, row, 0);
-        graph_run(session.graph, batch);
-        if (i % 3 == 0) memcpy(unmoved, batch->logits, length * vocab * sizeof(float));
-        defects->shift_along[0] = defects->shift =
-            fmax(defects->shift, logit_defect(unmoved, batch->logits, length * vocab));
-    }
+    const int64_t shifts[] = {0, min64(1, far), far};
+    for (int64_t sequence = 0; sequence < sequences; sequence++)
+        for (int64_t i = 0; i < COUNT(shifts); i++) {
+            batch_clear(batch);
+            batch_add_sequence(batch, (Sequence){length, .shift = shifts[i], .causal = true});
+            memcpy(batch->token, tokens + sequence * length, length * sizeof *tokens);
+            for (int64_t row = 0; row < length; row++) batch_add_target(batch, row, 0);
+            graph_run(session.graph, batch);
+            if (i == 0) memcpy(unmoved, batch->logits, length * vocab * sizeof(float));
+            defects->shift = fmax(defects->shift, logit_defect(unmoved, batch->logits, length * vocab));
+        }
+    defects->shift_along[0] = defects->shift;
     return true;
 }

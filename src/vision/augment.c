@@ -165,9 +165,9 @@ bool augment_example(Image *out, MixedLabel *label, const Augmenter *augmenter, 
     const int32_t *labels = augmenter->split->labels;
     *label = (MixedLabel){labels[index], labels[index], 0};
     if (!read_augmented(out, augmenter, index, &key, error)) return false;
-    if (augmenter->partners == 0 || (options->mixup <= 0 && options->cutmix <= 0)) return true;
+    if (options->mixup <= 0 && options->cutmix <= 0) return true;
 
-    int64_t partner = augmenter->first_partner + random_below(&key, augmenter->partners);
+    int64_t partner = random_below(&key, augmenter->split->count);
     Image other = {out->shape, augmenter->scratch + image_value_count(out->shape), out->fit};
     if (!read_augmented(&other, augmenter, partner, &key, error)) return false;
     bool cut = options->cutmix > 0 && (options->mixup <= 0 || random_below(&key, 2));

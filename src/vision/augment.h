@@ -16,8 +16,7 @@ typedef struct {
 
 typedef struct {
     const Dataset *dataset;
-    const Split *split;
-    int64_t first_partner, partners; // partners come from this range of the split; with none, no mixing
+    const Split *split; // of the image, and of the partner that it is mixed with
     Augmentation augmentation;
     float *scratch; // AUGMENT_SCRATCH_IMAGES images of the output's shape, one such block a thread
 } Augmenter;

@@ -1,5 +1,5 @@
-// With r the offset's length, e its direction and u = (1, B^T e), a head's bias is the mean over the frames B
-// of
+// Computes the rebased bias. With r the offset's length, e its direction and u = (1, B^T e), a head's bias is
+// the mean over the frames B of
 //
 //     sum over a <= b of MLP_ab(r) u_a u_b.
 //
@@ -109,7 +109,10 @@ static void add_constants(Tiling *t, Graph *graph, int64_t heads) {
         for (int64_t j = 0; j < places; j++) {
             const Cell query = cube_cell(t->window, i), key = cube_cell(t->window, j);
             double v[4] = {1}, square = 0;
-            for (int a = 0; a < 3; a++) square += pow(v[a + 1] = (double)(key.at[a] - query.at[a]), 2);
+            for (int a = 0; a < 3; a++) {
+                v[a + 1] = (double)(key.at[a] - query.at[a]);
+                square += v[a + 1] * v[a + 1];
+            }
             for (int a = 0; i != j && a < 3; a++) v[a + 1] /= sqrt(square);
             distances[2 * (i * places + j)] = (float)sqrt(square) / UNIT_DISTANCE;
             distances[2 * (i * places + j) + 1] = 1;

@@ -103,7 +103,8 @@ SPECIALISED Sizes sum_velocity(Flow *flows, const double *planes, const Survey *
     Sizes sizes = {0};
     for (int64_t first = 0; first < s->pixels; first += area) {
         Flow sum = {0};
-        for (int64_t pixel = first; pixel < first + area; pixel++) UNROLL for (int a = 0; a < axes; a++) {
+        for (int64_t pixel = first; pixel < first + area; pixel++) {
+            UNROLL for (int a = 0; a < axes; a++) {
                 const double *u = planes + a * s->pixels, stretch = slope(u, s, pixel, a, axes);
                 sum.velocity[a] += u[pixel];
                 sum.strain[a][a] += stretch;
@@ -118,6 +119,7 @@ SPECIALISED Sizes sum_velocity(Flow *flows, const double *planes, const Survey *
                     sizes.vorticity += (ab - ba) * (ab - ba);
                 }
             }
+        }
         *flows++ = sum;
     }
     return sizes;

@@ -54,7 +54,8 @@ SPECIALISED void encode(Matrix rows, const Frame *frame, Offsets offsets, const 
         for (int doubling = 0; doubling < 3; doubling++) {
             const Lanes twice = sine + sine;
             const Lanes next = twice * cosine;
-            cosine = 1 - twice * sine, sine = next;
+            cosine = 1 - twice * sine;
+            sine = next;
             if (doubling > 0) out = put(put(out, sine, axes), cosine, axes);
         }
         row[rows.cols - 1] = 1;

@@ -28,6 +28,5 @@ typedef struct {
 void localise_patch(Matrix rows, const Frame *frame, Patch patch, Offsets offsets);
 
 // These write a matrix less the identity, as nn_mix_heads takes it.
-void output_turn(float *mix, const Frame *frame,
-                 const Channels *channels); // the inverse, for what is predicted
+void output_turn(float *mix, const Frame *frame, const Channels *channels);   // back to the grid
 void relative_turn(float *mix, const Frame *to, const Frame *from, int axes); // to^T from

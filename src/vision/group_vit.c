@@ -91,8 +91,8 @@ static Plane block(const Builder *b, Plane x, bool shifted) {
                                   {in_layer(b, "key.weight"), fields},
                                   {in_layer(b, "value.weight"), fields}},
                                  .kernel = c->group.qkv_kernel};
-    Tensor *qkv = group_convolve(&b->layers, norm(b, x, in_layer(b, "attention_norm")), project).values,
-           *mixed[2];
+    Tensor *qkv = group_convolve(&b->layers, norm(b, x, in_layer(b, "attention_norm")), project).values;
+    Tensor *mixed[2];
     a.q = nn_columns(graph, qkv, 0, width);
     a.k = nn_columns(graph, qkv, width, width);
     a.values[0] = nn_columns(graph, qkv, 2 * width, width);
@@ -135,9 +135,7 @@ static void build(const Model *model, Graph *graph) {
                                                : group_mean(&layers, x.values);
     Stack plain = {graph, &c->stack, .layer = 0};
     Tensor *pooled = stack_norm(&plain, plane_pool(graph, x, x.side, F32).values, "norm");
-    WeightSpec head = {
-        {{"classifier", c->classes.count}}, .role = ROLE_OUTER, .deviation = 0.02f, .optional = true};
-    nn_loss(graph, stack_linear(&plain, pooled, head, true), c->label_smoothing);
+    vit_add_classifier(&plain, c, pooled);
 }
 
 const VitFamily GROUP_VIT = {group_vit_settle, build, group_vit_fields};

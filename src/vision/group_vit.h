@@ -10,7 +10,7 @@ Group group_of(GroupKind kind);
 bool group_vit_settle(VitConfig *config, Error *error);
 int64_t group_vit_fields(Field fields[MAX_FAMILY_FIELDS], VitConfig *config);
 
-// group_vit.c
+// group_vit.c, for the tests of each layer's symmetry
 
 GroupLayers group_vit_layers(Graph *graph, const GroupConfig *config);
 Plane group_vit_features(const Vit *vit, Graph *graph); // what the head pools

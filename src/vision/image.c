@@ -5,23 +5,6 @@
 #include <math.h>
 #include <string.h>
 
-bool image_shape_equal(ImageShape a, ImageShape b) { return memcmp(&a, &b, sizeof a) == 0; }
-
-bool image_shape_check(ImageShape shape, Error *error) {
-    if (min64(min64(shape.width, shape.height), min64(shape.depth, shape.channels)) < 1)
-        return FAIL(error, "the image is empty; give it at least one pixel and one channel");
-    if (max64(max64(shape.width, shape.height), shape.depth) > IMAGE_MAX_SIDE ||
-        image_pixel_count(shape) > IMAGE_MAX_PIXELS)
-        return FAIL(error,
-                    "%" PRId64 " x %" PRId64 " x %" PRId64
-                    " pixels is over the limit of %d, or %d a side; make the image smaller",
-                    shape.width, shape.height, shape.depth, IMAGE_MAX_PIXELS, IMAGE_MAX_SIDE);
-    if (shape.channels > IMAGE_MAX_ROW / shape.width)
-        return FAIL(error, "width times channels is over the limit of %d; make the image smaller",
-                    IMAGE_MAX_ROW);
-    return true;
-}
-
 Pixels pixels_packed(ImageShape shape, SampleType type, const void *data) {
     int64_t row = shape.width * shape.channels;
     return (Pixels){.shape = shape,

@@ -1,6 +1,7 @@
 // Pictures and volumes in memory, and resampling between sizes and channel counts.
 #pragma once
 
+#include "base/arena.h"
 #include "base/error.h"
 
 enum {
@@ -46,10 +47,18 @@ static inline int64_t image_value_count(ImageShape shape) {
 static inline int64_t sample_size(SampleType type) { return (int64_t)1 << type; }
 static inline float luma(const float *rgb) { return 0.299f * rgb[0] + 0.587f * rgb[1] + 0.114f * rgb[2]; }
 
+// image_size.c
+
 bool image_shape_equal(ImageShape a, ImageShape b);
 
 // Fails if the shape is empty or over the limits.
 bool image_shape_check(ImageShape shape, Error *error);
+
+// "28", "28x56" (height by width) or "16x32x32" (depth first), as a shape with `like`'s axes and channels.
+bool image_size_parse(ImageShape *shape, const char *text, ImageShape like, Error *error);
+const char *image_size_text(Arena *arena, ImageShape shape);
+
+// image.c
 
 // Samples in the order of an Image's values.
 Pixels pixels_packed(ImageShape shape, SampleType type, const void *data);

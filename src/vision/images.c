@@ -4,29 +4,27 @@
 typedef struct {
     Source source;
     Images images;
-    int lanes;
-    float *scratch; // for each lane: an image, and the augmenter's
-    Error *errors;  // [lanes]
+    int threads;
+    float *scratch; // for each thread: an image, and the augmenter's
+    Error *errors;  // [threads]
 } ImageSource;
 
-static void load_images(const ImageSource *s, Batch *batch, const int64_t *numbers, int lane) {
+static void load_images(const ImageSource *s, Batch *batch, const int64_t *numbers, int thread) {
     const Images *images = &s->images;
-
     int64_t values = image_value_count(images->vit->image), count = images->split.count;
-    Image image = {images->vit->image, s->scratch + lane * values * (1 + AUGMENT_SCRATCH_IMAGES),
+    Image image = {images->vit->image, s->scratch + thread * values * (1 + AUGMENT_SCRATCH_IMAGES),
                    images->vit->config.fit};
     Augmenter augmenter = {.dataset = images->dataset,
                            .split = &images->split,
-                           .first_partner = 0,
-                           .partners = count,
                            .augmentation = images->augmentation,
                            .scratch = image.values + values};
-    for (int64_t i = batch->sequences * lane / s->lanes; i < batch->sequences * (lane + 1) / s->lanes; i++) {
+    for (int64_t i = batch->sequences * thread / s->threads; i < batch->sequences * (thread + 1) / s->threads;
+         i++) {
         int64_t number = numbers[i];
         int64_t index = images->shuffled ? shuffled_example(images->seed, number, count) : number;
         MixedLabel label;
         if (!augment_example(&image, &label, &augmenter, index,
-                             random_at(random_named(images->seed, "augment"), number), s->errors + lane))
+                             random_at(random_named(images->seed, "augment"), number), s->errors + thread))
             return;
         vit_cut_patches(images->vit, batch, i, image.values);
         batch->target[i] = label.label;
@@ -38,12 +36,11 @@ static void load_images(const ImageSource *s, Batch *batch, const int64_t *numbe
 static bool fill(const Source *source, Batch *batch, const int64_t *numbers, int64_t count, Error *error) {
     const ImageSource *s = (const ImageSource *)source;
     for (int64_t i = 0; i < count; i++) vit_add_image(s->images.vit, batch);
-
-#pragma omp parallel for num_threads(s->lanes)
-    for (int lane = 0; lane < s->lanes; lane++) load_images(s, batch, numbers, lane);
-    for (int lane = 0; lane < s->lanes; lane++)
-        if (*s->errors[lane].message) {
-            *error = s->errors[lane];
+#pragma omp parallel for num_threads(s->threads)
+    for (int thread = 0; thread < s->threads; thread++) load_images(s, batch, numbers, thread);
+    for (int thread = 0; thread < s->threads; thread++)
+        if (*s->errors[thread].message) {
+            *error = s->errors[thread];
             return false;
         }
     return true;
@@ -51,14 +48,14 @@ static bool fill(const Source *source, Batch *batch, const int64_t *numbers, int
 
 Source *images_source(Arena *arena, const Images *images) {
     ImageSource *s = NEW(arena, ImageSource, 1);
-    int lanes = images->vit->model.weights.backend->threads;
+    int threads = images->vit->model.weights.backend->threads;
     *s = (ImageSource){
         .source = {vit_capacity(images->vit), images->split.count, .fill = fill},
         .images = *images,
-        .lanes = lanes,
+        .threads = threads,
         .scratch =
-            NEW(arena, float, image_value_count(images->vit->image) * (1 + AUGMENT_SCRATCH_IMAGES) * lanes),
-        .errors = NEW(arena, Error, lanes)};
+            NEW(arena, float, image_value_count(images->vit->image) * (1 + AUGMENT_SCRATCH_IMAGES) * threads),
+        .errors = NEW(arena, Error, threads)};
     return &s->source;
 }
 

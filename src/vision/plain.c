@@ -9,7 +9,7 @@
     .v = "attention.attention.value", .o = "attention.output.dense", .ffn_norm = "layernorm_after",          \
     .up = "intermediate.dense", .down = "output.dense"
 const BlockNames VIT_BLOCK = {VIT_NAMES};
-const BlockNames GATED_VIT_BLOCK = {VIT_NAMES, .gate = "intermediate.gate"};
+static const BlockNames GATED_VIT_BLOCK = {VIT_NAMES, .gate = "intermediate.gate"};
 
 void vit_choose_block(StackConfig *stack, bool gated) {
     stack->names = gated ? &GATED_VIT_BLOCK : &VIT_BLOCK;
@@ -43,10 +43,8 @@ static Tensor *embed(const Vit *vit, Graph *graph) {
             graph,
             (WeightSpec){{{"vit.embeddings.cls_token", 1}}, dim, {3, {1, 1, dim}}, .deviation = 0.02f});
         Tensor *first = at_places(graph, token, 0, 1, shape.length);
-        patches.base = nn_lookup(
-            graph,
-            nn_add(graph, first, at_places(graph, patches.bias, 1, shape.length, shape.length), 0, false),
-            BY_PLACE);
+        Tensor *others = at_places(graph, patches.bias, 1, shape.length, shape.length);
+        patches.base = nn_lookup(graph, nn_add(graph, first, others, 0, false), BY_PLACE);
         patches.bias = NULL;
     }
     return nn_linear(graph, patches);
@@ -67,9 +65,7 @@ static void build(const Model *model, Graph *graph) {
         return;
     }
     if (c->pooling == POOL_MEAN) x = nn_pool(graph, x);
-    WeightSpec head = {
-        {{"classifier", c->classes.count}}, .role = ROLE_OUTER, .deviation = 0.02f, .optional = true};
-    nn_loss(graph, stack_linear(&stack, x, head, true), c->label_smoothing);
+    vit_add_classifier(&stack, c, x);
 }
 
 static bool settle(VitConfig *c, Error *error) { return stack_check(&c->stack, error); }

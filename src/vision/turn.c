@@ -27,7 +27,10 @@ Turn grid_turn(int axes, int64_t index) {
 
 Turn turn_by_degrees(double degrees) {
     double c = cos(degrees * M_PI / 180), s = sin(degrees * M_PI / 180);
-    if (fmod(degrees, 90) == 0) c = round(c), s = round(s);
+    if (fmod(degrees, 90) == 0) {
+        c = round(c);
+        s = round(s);
+    }
     return (Turn){{{c, -s, 0}, {s, c, 0}, {0, 0, 1}}};
 }
 
@@ -64,7 +67,10 @@ typedef struct {
     float weight[4];
 } Taps;
 
-// The cubic is Catmull and Rom's.
+static double catmull_rom(double d) {
+    return d < 1 ? (1.5 * d - 2.5) * d * d + 1 : ((2.5 - 0.5 * d) * d - 4) * d + 2;
+}
+
 static void find_taps(Taps *taps, double at, int64_t side, const Canvas *canvas) {
     int64_t below = (int64_t)floor(at);
     double t = at - (double)below;
@@ -75,9 +81,7 @@ static void find_taps(Taps *taps, double at, int64_t side, const Canvas *canvas)
         if (outside && !canvas->periodic) continue;
         double d = fabs(at - (double)cell);
         taps->cell[taps->count] = outside ? (cell % side + side) % side : cell;
-        taps->weight[taps->count++] = (float)(reach < 2 ? 1 - d
-                                              : d < 1   ? (1.5 * d - 2.5) * d * d + 1
-                                                        : ((2.5 - 0.5 * d) * d - 4) * d + 2);
+        taps->weight[taps->count++] = (float)(reach < 2 ? 1 - d : catmull_rom(d));
     }
 }
 
@@ -133,10 +137,9 @@ void turn_values(float *out, const float *in, Canvas canvas, Turn turn) {
 }
 
 bool in_central_ball(ImageShape shape, int64_t cell) {
-    double p[3],
-        radius =
-            (double)(min64(min64(shape.width, shape.height), shape.depth > 1 ? shape.depth : INT64_MAX) - 1) /
-            2;
+    int64_t shortest = min64(shape.width, shape.height);
+    if (shape.depth > 1) shortest = min64(shortest, shape.depth);
+    double p[3], radius = (double)(shortest - 1) / 2;
     cell_position(p, shape, cell);
     return p[0] * p[0] + p[1] * p[1] + p[2] * p[2] <= fmax(radius * radius, 0.75); // on a side of 2, all
 }

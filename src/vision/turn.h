@@ -11,7 +11,6 @@ typedef struct {
 } Turn;
 
 // The grid's group is the signed permutations. They move whole cells, so nothing is resampled.
-enum { MAX_GRID_TURNS = 48 };
 static inline int64_t grid_rotations(int axes) { return axes == 3 ? 24 : 4; }
 Turn grid_turn(int axes, int64_t index); // the identity, the other rotations, then as many mirrors
 

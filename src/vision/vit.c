@@ -1,10 +1,7 @@
 // Opens a vision transformer of any family, and cuts images into its patches.
 #include "vision/vit.h"
 
-#include <ctype.h>
 #include <inttypes.h>
-#include <stdlib.h>
-#include <string.h>
 
 const VitFamily *vit_family(VitKind kind) {
     return (const VitFamily *[]){&PLAIN_VIT, &GROUP_VIT, &FRAME_VIT}[kind];
@@ -79,7 +76,8 @@ bool vit_resize(Vit *vit, ImageShape image, Error *error) {
 
 Vit *vit_new(Arena *arena, Backend *backend, const VitConfig *config, Error *error) {
     Vit *vit = NEW(arena, Vit, 1);
-    VitConfig *c = memcpy(&vit->config, config, sizeof *c);
+    vit->config = *config;
+    VitConfig *c = &vit->config;
     if (c->kind != VIT_PLAIN) c->position = (PositionConfig){.name = "none"};
     if (c->kind != VIT_PLAIN || predicts_fields(c)) c->pooling = POOL_MEAN;
     if (!settle(c, error)) return NULL;
@@ -90,6 +88,13 @@ Vit *vit_new(Arena *arena, Backend *backend, const VitConfig *config, Error *err
         !vit_resize(vit, c->image, error))
         return NULL;
     return model_open(&vit->model, arena, backend, vit_family(c->kind)->build, error) ? vit : NULL;
+}
+
+// Optional, so that a model can be adapted to other classes.
+void vit_add_classifier(Stack *stack, const VitConfig *c, Tensor *pooled) {
+    WeightSpec head = {
+        {{"classifier", c->classes.count}}, .role = ROLE_OUTER, .deviation = 0.02f, .optional = true};
+    nn_loss(stack->graph, stack_linear(stack, pooled, head, true), c->label_smoothing);
 }
 
 void vit_add_image(const Vit *vit, Batch *batch) {
@@ -118,25 +123,4 @@ void vit_cut_patches(const Vit *vit, Batch *batch, int64_t sequence, const float
                 }
         }
     }
-}
-
-bool image_size_parse(ImageShape *shape, const char *text, ImageShape like, Error *error) {
-    int64_t sides[MAX_AXES], count = 0, axes = image_axes(like);
-    char *end = (char *)text;
-    do {
-        if (!isdigit((unsigned char)end[count > 0])) break;
-        sides[count] = strtoll(end + (count > 0), &end, 10);
-    } while (++count < axes && *end == 'x');
-    if (*end || (count != 1 && count != axes))
-        return FAIL_USAGE(error, "'%.40s' is not a size; write it as %s", text,
-                          axes == 3 ? "32, or depth x height x width: 16x32x32"
-                                    : "28, or height x width: 28x56");
-    *shape =
-        (ImageShape){sides[count - 1], sides[max64(0, count - 2)], axes == 3 ? sides[0] : 1, like.channels};
-    return image_shape_check(*shape, error);
-}
-
-const char *image_size_text(Arena *arena, ImageShape s) {
-    return arena_format(arena, "%s%" PRId64 "x%" PRId64,
-                        s.depth > 1 ? arena_format(arena, "%" PRId64 "x", s.depth) : "", s.height, s.width);
 }

@@ -20,7 +20,7 @@ typedef enum { VIT_PLAIN, VIT_GROUP, VIT_FRAME } VitKind;
 
 enum { MAX_CHANNELS = 256, MAX_PATCH_VALUES = 1 << 20, MAX_STAGES = 9, MAX_FAMILY_FIELDS = 16 };
 
-extern const BlockNames VIT_BLOCK, GATED_VIT_BLOCK;
+extern const BlockNames VIT_BLOCK;
 
 typedef struct {
     StackConfig stack;
@@ -39,8 +39,8 @@ typedef struct {
     bool periodic;
     float change[MAX_FIELD_CHANNELS]; // what an output of 1 adds to each channel
 
-    ImageShape
-        first_image; // that its encoding was laid out for, before any tuning at another size; 0 for `image`
+    // What its encoding was laid out for, before any tuning at another size; 0 for `image`.
+    ImageShape first_image;
     VitKind kind;
     // For the equivariant families.
     int64_t stages, depths[MAX_STAGES]; // blocks at each resolution, in the order they run
@@ -72,6 +72,9 @@ typedef struct {
 extern const VitFamily PLAIN_VIT, GROUP_VIT, FRAME_VIT;
 const VitFamily *vit_family(VitKind kind);
 
+// Ends a family's graph with the head and the loss, on one row for each image.
+void vit_add_classifier(Stack *stack, const VitConfig *config, Tensor *pooled);
+
 // LayerNorm, GELU and biases; or RMSNorm, SwiGLU and none.
 void vit_choose_block(StackConfig *stack, bool gated);
 
@@ -90,10 +93,6 @@ Capacity vit_capacity(const Vit *vit);
 // Adds a sequence with one target. Its features are left for vit_cut_patches.
 void vit_add_image(const Vit *vit, Batch *batch);
 void vit_cut_patches(const Vit *vit, Batch *batch, int64_t sequence, const float *values);
-
-// "28", "28x56" (height by width) or "16x32x32" (depth first), as a shape with `like`'s axes and channels.
-bool image_size_parse(ImageShape *shape, const char *text, ImageShape like, Error *error);
-const char *image_size_text(Arena *arena, ImageShape shape);
 
 // vit_folder.c
 
