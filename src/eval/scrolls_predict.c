@@ -21,7 +21,7 @@ static bool generate(Example *examples, int64_t count, Arena *arena, const Answe
     for (int64_t i = 0; i < count; i++) {
         Bytes text = tokenizer_decode(a->format.tokenizer, arena, rows[i].items + starts[i],
                                       rows[i].count - starts[i]);
-        while (text.size && isspace(text.data[0])) text.data++, text.size--;
+        while (text.size && isspace(text.data[0])) text = (Bytes){text.data + 1, text.size - 1};
         while (text.size && isspace(text.data[text.size - 1])) text.size--;
         examples[i].prediction = text;
     }

@@ -43,7 +43,10 @@ static Bytes commonest_reference(Arena *arena, const ScrollsSet *set) {
             const char *key = (const char *)normalize_answer(arena, references.items[r]).data;
             int64_t count = json_integer_value(json_object_get(counts, key)) + 1;
             json_object_set_new(counts, key, json_integer(count));
-            if (count > most) most = count, commonest = references.items[r];
+            if (count > most) {
+                most = count;
+                commonest = references.items[r];
+            }
         }
     }
     return commonest;
@@ -57,13 +60,14 @@ double scrolls_baseline(const char **kind, const ScrollsSet *set, uint64_t seed)
     *kind = summaries || lettered ? "chance" : "majority";
     if (lettered) return 25;
     if (summaries && count < 2) return NAN;
-    Bytes *answers = NEW(&scratch, Bytes, count),
-          commonest = summaries ? (Bytes){0} : commonest_reference(&scratch, set);
+    Bytes *answers = NEW(&scratch, Bytes, count);
+    Bytes commonest = summaries ? (Bytes){0} : commonest_reference(&scratch, set);
     Random random = random_named(seed, "baseline");
-    for (int64_t i = 0; i < count; i++)
-        answers[i] =
-            summaries
-                ? set->examples.items[(i + 1 + random_below(&random, count - 1)) % count].references.items[0]
-                : commonest;
+    for (int64_t i = 0; i < count; i++) {
+        answers[i] = commonest;
+        if (!summaries) continue;
+        int64_t other = (i + 1 + random_below(&random, count - 1)) % count;
+        answers[i] = set->examples.items[other].references.items[0];
+    }
     return score_answers(set, answers).score;
 }

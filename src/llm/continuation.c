@@ -10,7 +10,8 @@ bool encode_continuation(const Tokenizer *tokenizer, Ids *ids, Arena *arena, con
     SCOPED_ARENA(scratch);
     char *joined = NEW(&scratch, char, size + 1);
     memcpy(joined + 1, text, size);
-    for (const char *lead = "a0\n"; (joined[0] = *lead); lead++) {
+    for (const char *lead = "a0\n"; *lead; lead++) {
+        joined[0] = *lead;
         Ids alone = {0}, both = {0};
         if (!tokenizer_encode(tokenizer, &alone, &scratch, joined, 1, error) ||
             !tokenizer_encode(tokenizer, &both, &scratch, joined, size + 1, error))

@@ -3,77 +3,14 @@
 
 #include "base/machine.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum { MOST_PROMPTS = 64, MOST_SPREAD = 4096 }; // in a batch; between their lengths
 
-typedef struct {
-    float odds;
-    int32_t token;
-} Candidate;
-
-static bool likelier(Candidate a, Candidate b) {
-    return a.odds != b.odds ? a.odds > b.odds : a.token < b.token;
-}
-
-static void sift_down(Candidate *heap, int64_t count, int64_t at) {
-    const Candidate moved = heap[at];
-    for (int64_t child; (child = 2 * at + 1) < count; at = child) {
-        child += child + 1 < count && likelier(heap[child + 1], heap[child]);
-        if (!likelier(heap[child], moved)) break;
-        heap[at] = heap[child];
-    }
-    heap[at] = moved;
-}
-
-// Moves the likeliest to the end, until they are `most` or their odds reach `enough`. Returns where they
-// begin.
-static int64_t select_likeliest(Candidate *all, int64_t count, int64_t most, double enough) {
-    for (int64_t at = count / 2 - 1; at >= 0; at--) sift_down(all, count, at);
-    do {
-        const Candidate best = all[0];
-        all[0] = all[--count];
-        sift_down(all, count, 0);
-        all[count] = best;
-        enough -= best.odds;
-    } while (count && --most && enough > 0);
-    return count;
-}
-
-static double total_odds(const Candidate *first, const Candidate *end) {
-    double total = 0;
-    while (first < end) total += first++->odds;
-    return total;
-}
-
-// Temperature, then top-k, then top-p of what remains, as transformers applies them.
-int32_t sample_token(const float *logits, int64_t count, const Sampling *s, Random random) {
-    int32_t best = 0;
-    float top = logits[0];
-    for (int32_t i = 0; i < count; i++) {
-        if (!isfinite(logits[i])) return -1;
-        if (logits[i] > top) top = logits[best = i];
-    }
-    if (s->temperature == 0) return best;
-    SCOPED_ARENA(scratch);
-    Candidate *first = NEW(&scratch, Candidate, count), *end = first;
-    const double least =
-        s->temperature * log(1e-6 / (double)count); // all below have under 1e-6 of the chance
-    for (int32_t i = 0; i < count; i++)
-        if (logits[i] - top >= least)
-            *end++ = (Candidate){expf((float)((logits[i] - top) / s->temperature)), i};
-    if (s->top_k) first += select_likeliest(first, end - first, s->top_k, INFINITY);
-    if (s->top_p < 1) first += select_likeliest(first, end - first, count, s->top_p * total_odds(first, end));
-    double draw = random_uniform(&random) * total_odds(first, end);
-    while (--end > first && (draw -= end->odds) >= 0) continue;
-    return end->token;
-}
-
 static bool is_end(const LlmConfig *config, int32_t token) {
-    for (int64_t i = 0; i < config->eos.count; i++)
-        if (config->eos.items[i] == token) return true;
+    EACH (end, config->eos)
+        if (*end == token) return true;
     return false;
 }
 
@@ -92,7 +29,7 @@ typedef struct {
     Request *requests;
     int64_t count;
     Session session;
-} Group;
+} Cohort;
 
 static int longer_first(const void *a, const void *b) {
     const Request *x = a, *y = b;
@@ -101,27 +38,26 @@ static int longer_first(const void *a, const void *b) {
 }
 
 // Takes as many of the waiting requests as can share a batch and fit in a quarter of the memory.
-static bool open_group(Group *g, Arena *arena, int64_t waiting, Error *error) {
+static bool open_cohort(Cohort *g, Arena *arena, int64_t waiting, Error *error) {
     Llm *llm = g->llm;
-    const int64_t longest = g->requests->length, least = g->sampling->scaled_for,
-                  length = max64(least, longest + g->sampling->max_tokens - 1),
-                  spread = length > least && positions_depend_on_length(&llm->positions)
-                               ? 0
-                               : min64(MOST_SPREAD, longest);
+    const int64_t longest = g->requests->length, least = g->sampling->scaled_for;
+    const int64_t length = max64(least, longest + g->sampling->max_tokens - 1);
+    const bool equal_only = length > least && positions_depend_on_length(&llm->positions);
+    const int64_t spread = equal_only ? 0 : min64(MOST_SPREAD, longest);
     if (!positions_check_length(&llm->positions, length, error)) return false;
-    for (g->count = 1;
-         g->count < min64(waiting, MOST_PROMPTS) && longest - g->requests[g->count].length <= spread;)
+    g->count = 1;
+    while (g->count < min64(waiting, MOST_PROMPTS) && longest - g->requests[g->count].length <= spread)
         g->count++;
     Capacity c = {.length = min64(PREFILL_CHUNK, longest),
                   .positions = spread + 1,
                   .targets = 1,
                   .logits = llm->config.vocab_size};
     for (;; g->count = ceil_div(g->count, 2)) {
-        SCOPED_ARENA(trial);
+        SCOPED_ARENA(scratch);
         c.sequences = g->count;
         c.cache_rows = g->count * length;
         if (g->count == 1) break;
-        const Graph *graph = model_plan(&llm->model, &trial, c, 0, error);
+        const Graph *graph = model_plan(&llm->model, &scratch, c, 0, error);
         if (graph && graph_bytes(graph) <= (double)llm->model.weights.backend->memory / 4) break;
     }
     if (!model_start(&g->session, &llm->model, arena, c, error)) return false;
@@ -131,7 +67,7 @@ static bool open_group(Group *g, Arena *arena, int64_t waiting, Error *error) {
 
 // Runs the next chunk of each prompt, or else the last token of each text, and extends those that it has
 // read.
-static bool advance(Group *g, bool prefill, Error *error) {
+static bool advance(Cohort *g, bool prefill, Error *error) {
     const Sampling *s = g->sampling;
     const int64_t vocab = g->llm->config.vocab_size;
     Batch *batch = g->session.batch;
@@ -144,7 +80,8 @@ static bool advance(Group *g, bool prefill, Error *error) {
         int64_t row = batch_add_sequence(
             batch, (Sequence){rows, r->cached, (r - g->requests) * batch->length, .causal = true});
         memcpy(batch->token + row, r->ids->items + r->cached, rows * sizeof(int32_t));
-        if ((r->cached += rows) < r->ids->count) continue;
+        r->cached += rows;
+        if (r->cached < r->ids->count) continue;
         read[count++] = r;
         batch_add_target(batch, row + rows - 1, 0);
     }
@@ -154,7 +91,8 @@ static bool advance(Group *g, bool prefill, Error *error) {
         int32_t token = sample_token(batch->logits + i * vocab, vocab, s,
                                      random_at(random_named(s->seed, "sampling"), r->ids->count));
         if (token < 0) return FAIL(error, "the model's logits are not finite; its weights are damaged");
-        if ((r->done = is_end(&g->llm->config, token))) continue;
+        r->done = is_end(&g->llm->config, token);
+        if (r->done) continue;
         PUSH(g->arena, *r->ids, token);
         r->done = r->ids->count - r->length == s->max_tokens;
         if (s->emit) s->emit(s->context, r->ids);
@@ -162,7 +100,7 @@ static bool advance(Group *g, bool prefill, Error *error) {
     return true;
 }
 
-static bool run_phase(Group *g, bool prefill, Pace *pace, Error *error) {
+static bool run_phase(Cohort *g, bool prefill, Pace *pace, Error *error) {
     const double start = seconds_now();
     do {
         if (!advance(g, prefill, error)) return false;
@@ -185,12 +123,12 @@ bool llm_generate(Ids *prompts, int64_t count, Arena *arena, Llm *llm, const Sam
     Paces unwanted = {0}, *paces = sampling->paces ? sampling->paces : &unwanted;
     for (int64_t first = 0; first < count && sampling->max_tokens;) {
         SCOPED_ARENA(memory);
-        Group group = {llm, sampling, arena, .requests = requests + first};
-        if (!open_group(&group, &memory, count - first, error) ||
-            !run_phase(&group, true, &paces->prefill, error) ||
-            !run_phase(&group, false, &paces->decoding, error))
+        Cohort cohort = {llm, sampling, arena, .requests = requests + first};
+        if (!open_cohort(&cohort, &memory, count - first, error) ||
+            !run_phase(&cohort, true, &paces->prefill, error) ||
+            !run_phase(&cohort, false, &paces->decoding, error))
             return false;
-        first += group.count;
+        first += cohort.count;
     }
     return true;
 }

@@ -92,7 +92,8 @@ static void write_form(Problem *p, const char *form, Fact fact) {
     for (;; form++) {
         int64_t size = (int64_t)strcspn(form, "$@%");
         write_text(p, form, size);
-        if (!*(form += size)) return;
+        form += size;
+        if (!*form) return;
         const char *word = *form == '$' ? fact.name : *form == '@' ? fact.before : fact.value;
         if (word)
             write_word(p, word);
@@ -125,8 +126,8 @@ static void write_problem(Problem *p, int64_t items) {
     const ProbeSource *s = p->source;
     ProbeKind kind = s->probe.kind;
     int64_t facts = kind == PROBE_COPY ? 1 : kind == PROBE_TRACKING ? 2 * items : items;
-    const char **names = draw_words(p, "ABCDEFGHIJKLMNOPQRSTUVWXYZ", s->compact ? 1 : 3, facts),
-               **values = draw_words(p, "0123456789", s->wording->digits, kind == PROBE_TRACKING ? 2 : facts);
+    const char **names = draw_words(p, "ABCDEFGHIJKLMNOPQRSTUVWXYZ", s->compact ? 1 : 3, facts);
+    const char **values = draw_words(p, "0123456789", s->wording->digits, kind == PROBE_TRACKING ? 2 : facts);
     const char **answers = values;
     int64_t answer_count = kind == PROBE_MULTIVALUE || kind == PROBE_TRACKING ? items : 1;
     Fact question = {names[0], NULL, kind == PROBE_COPY ? NULL : values[0]};
@@ -153,7 +154,8 @@ static void write_problem(Problem *p, int64_t items) {
             int64_t chain = random_below(&p->random, facts - done[0] - done[1]) >= items - done[0];
             const char **name = names + chain * items + done[chain];
             if (chain == 0 && done[0] == 0) p->asked = done[1];
-            write_fact(p, (Fact){*name, done[chain]++ ? name[-1] : NULL, values[chain]});
+            write_fact(p, (Fact){*name, done[chain] ? name[-1] : NULL, values[chain]});
+            done[chain]++;
         }
         answers = names;
     }
@@ -173,10 +175,12 @@ static int32_t *place_facts(Problem *p, int64_t filler) {
     int32_t *places = NEW(p->arena, int32_t, p->ends.count);
     double depth = s->probe.depth < 0 ? random_uniform(&p->random) : s->probe.depth;
     int64_t asked = llround(depth * (double)filler);
-    for (int64_t i = 0; i < p->ends.count; i++)
-        places[i] = (int32_t)(i < p->asked   ? random_below(&p->random, asked + 1)
-                              : i > p->asked ? asked + random_below(&p->random, filler - asked + 1)
-                                             : asked);
+    for (int64_t i = 0; i < p->ends.count; i++) {
+        int64_t place = asked;
+        if (i < p->asked) place = random_below(&p->random, asked + 1);
+        if (i > p->asked) place += random_below(&p->random, filler - asked + 1);
+        places[i] = (int32_t)place;
+    }
     qsort(places, p->ends.count, sizeof *places, ascending);
     return places;
 }
@@ -234,8 +238,8 @@ static bool encode_fixed_parts(ProbeSource *s, Arena *arena, Error *error) {
     s->filler = p.tokens;
     for (int i = 0; i < LETTERS; i++) {
         write_word(&p, (char[]){(char)('A' + i), 0});
-        if (p.failed || !p.tokens.count)
-            return p.failed ? false : FAIL(error, "the tokenizer has no letters");
+        if (p.failed) return false;
+        if (!p.tokens.count) return FAIL(error, "the tokenizer has no letters; use another");
         s->letters[i] = p.tokens.items[p.tokens.count - 1];
     }
     if (s->probe.bos >= 0) PUSH(arena, s->opening, (int32_t)s->probe.bos);

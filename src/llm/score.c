@@ -15,9 +15,11 @@ static int64_t length_of(const Scored *row) { return max64(row->scaled_for, inpu
 static bool has_targets(const Scored *row) { return row->ids.count > row->first_target; }
 
 static bool take_losses(float *logprobs, const float *loss, int64_t count, Error *error) {
-    for (int64_t i = 0; i < count; i++)
-        if (!isfinite(logprobs[i] = -loss[i]))
+    for (int64_t i = 0; i < count; i++) {
+        if (!isfinite(loss[i]))
             return FAIL(error, "the model's logits are not finite; its weights are damaged");
+        logprobs[i] = -loss[i];
+    }
     return true;
 }
 
@@ -85,8 +87,11 @@ static bool score_in_batches(const Scored *rows, int64_t count, Llm *llm, Error 
              next++)
             batch_add_tokens(batch, next->ids.items, next->ids.count, next->first_target);
         graph_run(session.graph, batch);
-        for (const float *loss = batch->loss; row < next; loss += row->ids.count - row->first_target, row++)
-            if (!take_losses(row->logprobs, loss, row->ids.count - row->first_target, error)) return false;
+        for (const float *loss = batch->loss; row < next; row++) {
+            int64_t targets = row->ids.count - row->first_target;
+            if (!take_losses(row->logprobs, loss, targets, error)) return false;
+            loss += targets;
+        }
     }
     return true;
 }
@@ -108,6 +113,7 @@ bool llm_score(Scored *rows, int64_t count, Arena *arena, Llm *llm, Error *error
         if (end - first == 1 && has_targets(rows + first)) *last++ = rows[first];
     }
     qsort(alone, last - alone, sizeof *alone, longer_first);
+    // Lengths within a factor of 4 share a graph.
     for (const Scored *first = alone, *end = alone; first < last; first = end) {
         while (end < last && 4 * length_of(end) > length_of(first)) end++;
         if (!score_in_batches(first, end - first, llm, error)) return false;

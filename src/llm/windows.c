@@ -28,7 +28,8 @@ static int64_t window_start(const WindowSource *s, int64_t number) {
     return w->start + clamp64(start, 0, max64(0, w->end - w->start - 1 - w->length));
 }
 
-static bool fill(const Source *source, Batch *batch, const int64_t *numbers, int64_t count, Error *error) {
+static bool fill(const Source *source, Batch *batch, const int64_t *numbers, int64_t count,
+                 UNUSED Error *error) {
     const WindowSource *s = (const WindowSource *)source;
     const Windows *w = &s->windows;
     batch->length = w->length;
@@ -41,7 +42,7 @@ static bool fill(const Source *source, Batch *batch, const int64_t *numbers, int
             batch->place[r] = batch->before[r] =
                 batch->token[r] == w->corpus->separator ? 0 : batch->before[r - 1] + 1;
     }
-    return (void)error, true;
+    return true;
 }
 
 static int64_t text_bytes(const Source *source, const Batch *batch) {
@@ -50,7 +51,8 @@ static int64_t text_bytes(const Source *source, const Batch *batch) {
     int64_t bytes = 0;
     for (int64_t t = 0; t < batch->targets; t++) {
         int64_t size = tokenizer_token_bytes(w->tokenizer, batch->target[t]);
-        bytes += size - (size && s->adds_space && batch->token[batch->target_row[t]] == w->corpus->separator);
+        bool opens_document = batch->token[batch->target_row[t]] == w->corpus->separator;
+        bytes += size && s->adds_space && opens_document ? size - 1 : size;
     }
     return bytes;
 }
@@ -67,7 +69,8 @@ static bool adds_space(const Tokenizer *tokenizer) {
 
 Source *windows_source(Arena *arena, const Windows *windows) {
     WindowSource *s = NEW(arena, WindowSource, 1);
-    Windows *w = memcpy(&s->windows, windows, sizeof *w);
+    s->windows = *windows;
+    Windows *w = &s->windows;
     if (!w->stride) w->stride = w->length;
     int64_t targets = w->end - w->start - 1, length = min64(w->length, targets);
     int64_t examples =
