@@ -71,7 +71,9 @@ static BiasLanes bias_lanes(const Bias *b, int64_t head, int64_t row, int64_t co
         if (a->bias_kind != BIAS_FIRE) continue;
         const FireDivisor divisor = fire_divisor(fire_of(a->data.bias.data, head),
                                                  (float)a->coordinates[index_at(a->position, row + step)]);
-        q.inverse[i] = divisor.inverse, q.by_c[i] = divisor.by_c, q.by_threshold[i] = divisor.by_threshold;
+        q.inverse[i] = divisor.inverse;
+        q.by_c[i] = divisor.by_c;
+        q.by_threshold[i] = divisor.by_threshold;
     }
     return q;
 }
@@ -99,9 +101,11 @@ static void open_span(Span *s, const Bias *b, const BiasLanes *q, int64_t key, i
     for (int j = 0; j < FIRE_UNITS; j++) {
         bool at_low = f.w1[j] * low + f.b1[j] > 0, at_high = f.w1[j] * high + f.b1[j] > 0;
         s->on[on] = s->bent[bent] = j;
-        on += at_low & at_high, bent += at_low ^ at_high;
+        on += at_low & at_high;
+        bent += at_low ^ at_high;
     }
-    s->on_count = on, s->bent_count = bent;
+    s->on_count = on;
+    s->bent_count = bent;
 }
 
 static void add_fire(float *scores, int64_t stride, const Bias *b, const BiasLanes *q, int64_t key,
@@ -110,8 +114,10 @@ static void add_fire(float *scores, int64_t stride, const Bias *b, const BiasLan
     Span s;
     open_span(&s, b, q, key, count);
     float slope = 0, intercept = 0;
-    for (int i = 0; i < s.on_count; i++)
-        slope += f.w2[s.on[i]] * f.w1[s.on[i]], intercept += f.w2[s.on[i]] * f.b1[s.on[i]];
+    for (int i = 0; i < s.on_count; i++) {
+        slope += f.w2[s.on[i]] * f.w1[s.on[i]];
+        intercept += f.w2[s.on[i]] * f.b1[s.on[i]];
+    }
     vec sums[FIRE_KEYS];
     for (int64_t k = 0; k < count; k++) sums[k] = slope * s.u[k] + intercept;
     for (int i = 0; i < s.bent_count; i++) {
@@ -134,7 +140,9 @@ static void add_units_gradient(const Bias *b, const BiasLanes *q, const int *uni
     float slope = 0;
     for (int i = 0; i < count; i++) {
         int j = units[i];
-        d.w1[j] += f.w2[j] * gu, d.b1[j] += f.w2[j] * g, d.w2[j] += f.w1[j] * gu + f.b1[j] * g;
+        d.w1[j] += f.w2[j] * gu;
+        d.b1[j] += f.w2[j] * g;
+        d.w2[j] += f.w1[j] * gu + f.b1[j] * g;
         slope += f.w2[j] * f.w1[j];
     }
     *d.c += slope * lane_sum(q->inverse * (sums.gc - sums.gu * q->by_c));
@@ -149,7 +157,9 @@ static void add_fire_gradient(const Bias *b, const BiasLanes *q, Matrix ds, int6
     for (int64_t k = 0; k < ds.rows; k++) {
         vec g = load(row_of(ds, k), 0, LANES);
         terms[k] = (FireSums){g, g * s.u[k], g * look_up(b->slopes, q, key + k)};
-        all.g += g, all.gu += terms[k].gu, all.gc += terms[k].gc;
+        all.g += g;
+        all.gu += terms[k].gu;
+        all.gc += terms[k].gc;
     }
     add_units_gradient(b, q, s.on, s.on_count, all);
     for (int i = 0; i < s.bent_count; i++) {
@@ -157,8 +167,9 @@ static void add_fire_gradient(const Bias *b, const BiasLanes *q, Matrix ds, int6
         FireSums sums = {0};
         for (int64_t k = 0; k < ds.rows; k++) {
             ivec on = w1 * s.u[k] + b1 > 0;
-            sums.g += (vec)(on & (ivec)terms[k].g), sums.gu += (vec)(on & (ivec)terms[k].gu),
-                sums.gc += (vec)(on & (ivec)terms[k].gc);
+            sums.g += (vec)(on & (ivec)terms[k].g);
+            sums.gu += (vec)(on & (ivec)terms[k].gu);
+            sums.gc += (vec)(on & (ivec)terms[k].gc);
         }
         add_units_gradient(b, q, s.bent + i, 1, sums);
     }

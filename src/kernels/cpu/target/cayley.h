@@ -69,7 +69,8 @@ static void cayley_backward(Team *team, Matrix dskew, Matrix dout, Matrix out) {
         for (int64_t r = 0; r < n; r++)
             for (int64_t c = 0; c < r; c++) {
                 double lower = k[r * pitch + c];
-                k[r * pitch + c] = k[c * pitch + r], k[c * pitch + r] = lower;
+                k[r * pitch + c] = k[c * pitch + r];
+                k[c * pitch + r] = lower;
             }
         transposed_product(g, k, half, n, pitch);
         write_square(matrix_rows(dskew, which * n, n), g, pitch, -0.5);

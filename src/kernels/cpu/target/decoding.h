@@ -79,7 +79,8 @@ INLINE void attend_span(const Decoding *x, const word *q, int64_t task, int64_t 
     }
     const float top = lane_max(most), fade = real_exp2(splat(r->top - top))[0];
     float weights[SPAN_KEYS];
-    r->top = top, r->total *= fade;
+    r->top = top;
+    r->total *= fade;
     FOR_LANES (k, left, count) r->total += vec_at(weights + k) = real_exp2(scores[k / LANES] - top);
     for (int i = 0; i < 2 && x->width[i]; i++)
         mix_values(r->sums + i * x->vectors[0], fade, weights,
@@ -116,7 +117,8 @@ static void merge_runs(const Decoding *x, int64_t row, int64_t head) {
         const Running *next = running_at(x, row * x->runs + run, head);
         const float top = fmaxf(all->top, next->top), mine = exp2f(all->top - top),
                     theirs = exp2f(next->top - top);
-        all->top = top, all->total = mine * all->total + theirs * next->total;
+        all->top = top;
+        all->total = mine * all->total + theirs * next->total;
         for (int64_t v = 0; v < x->vectors[0] + x->vectors[1]; v++)
             all->sums[v] = mine * all->sums[v] + theirs * next->sums[v];
     }

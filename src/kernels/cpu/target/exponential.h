@@ -69,7 +69,8 @@ static Dual exponentiate(const Exponential *e, int squarings) {
         if (step < 0) cubic_terms(e, next, series - 3 * (step + 1), 0);
         dual_product(e, next, sum, step < 0 ? e->powers[2] : sum, step < 0);
         Dual done = next;
-        next = sum, sum = done;
+        next = sum;
+        sum = done;
     }
     return sum;
 }

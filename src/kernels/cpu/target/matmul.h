@@ -111,7 +111,10 @@ static void multiply_block(Team *team, const Blocking *plan, int64_t row, int64_
     // Whole rows of operands are laid out as the tile reads them already.
     const bool in_place = !int8 && !m->a_transposed && m->a.type == OPERAND && m->a.stride == plan->depth &&
                           plan->depth <= plan->chunk && plan->depth % 32 == 0;
-    if (in_place) a = matrix_at(m->a, row, 0), pitch = plan->depth / DEPTH;
+    if (in_place) {
+        a = matrix_at(m->a, row, 0);
+        pitch = plan->depth / DEPTH;
+    }
 
     for (int64_t k = 0; k < plan->depth; k += plan->chunk, base = partial) {
         int64_t depth = min64(plan->chunk, plan->depth - k),

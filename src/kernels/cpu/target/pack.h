@@ -41,7 +41,11 @@ static void pack_columns(word *out, int64_t width, int64_t panel_words, Matrix i
             if (DEPTH == 2) prefetch_below(bottom, c, &in);
             vec rows[2] = {load(top, c, count), DEPTH == 2 && paired ? load(bottom, c, count) : splat(0)};
             uvec_at(panel + at) = words_across(rows);
-            if ((at += LANES) >= width) at = 0, panel += panel_words;
+            at += LANES;
+            if (at >= width) {
+                at = 0;
+                panel += panel_words;
+            }
         }
     }
 }
