@@ -4,11 +4,21 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 void error_set(Error *error, bool usage, const char *format, ...) {
+    enum { ROOM = sizeof error->message, END = ROOM / 3 };
+    char *whole;
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(error->message, sizeof error->message, format, arguments);
+    int length = vsnprintf(error->message, ROOM, format, arguments);
+    va_end(arguments);
+    // One that quotes too much loses its middle, so that the file and the remedy both stay.
+    va_start(arguments, format);
+    if (length >= ROOM && vasprintf(&whole, format, arguments) == length) {
+        memcpy(mempcpy(error->message + ROOM - END - 4, "...", 3), whole + length - END, END + 1);
+        free(whole);
+    }
     va_end(arguments);
     error->usage = usage;
     // Messages quote users' text, which must not add lines or steer the terminal.
