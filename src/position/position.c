@@ -1,5 +1,6 @@
 // Parses a choice of encodings, checks that they suit the model and each other, and merges their hooks.
 #include "base/options.h"
+#include "nn/tables.h"
 #include "position/encoding.h"
 
 #include <inttypes.h>
@@ -95,6 +96,14 @@ static bool check_scaling(Positions *p, Error *error) {
     return true;
 }
 
+// A layer's learned rotations list each entry of their blocks; a change of basis, each of a head's.
+static bool check_tables(const Positions *p, const StackConfig *stack, Error *error) {
+    int64_t block = p->hooks.project ? stack->head_dim : clamp64(p->config.block, 8, max64(8, p->width));
+    return !p->hooks.rotation ||
+           tables_check((double)(stack->layers * stack->kv_heads * stack->head_dim * block * p->grid.axes),
+                        "choose fewer --layers or --heads, or a smaller --pos-block", error);
+}
+
 bool positions_open(Positions *p, const PositionConfig *config, Grid grid, const StackConfig *stack,
                     Error *error) {
     SCOPED_ARENA(scratch);
@@ -117,7 +126,8 @@ bool positions_open(Positions *p, const PositionConfig *config, Grid grid, const
         if ((*part)->check && !(*part)->check(p, stack, error)) return false;
     if (!p->config.coordinates) p->config.coordinates = COORDINATES_CENTERED;
     if (on_text(p) && !p->config.first_length) p->config.first_length = grid.trained[0];
-    return check_scaling(p, error) && (!on_text(p) || positions_check_length(p, grid.trained[0], error));
+    return check_tables(p, stack, error) && check_scaling(p, error) &&
+           (!on_text(p) || positions_check_length(p, grid.trained[0], error));
 }
 
 bool positions_have(const Positions *p, const char *name) {

@@ -1,4 +1,5 @@
 // The plain vision transformer: a linear map of each patch, then the shared stack with any encoding.
+#include "nn/tables.h"
 #include "vision/vit.h"
 
 #include <math.h>
@@ -68,6 +69,11 @@ static void build(const Model *model, Graph *graph) {
     vit_add_classifier(&stack, c, x);
 }
 
-static bool settle(VitConfig *c, Error *error) { return stack_check(&c->stack, error); }
+// A learned table is resized with up to four taps along each axis.
+static bool settle(VitConfig *c, Error *error) {
+    return stack_check(&c->stack, error) && patches_check(c->image, c->patch, error) &&
+           tables_check((double)image_pixel_count(c->image) * pow(4 / (double)c->patch, image_axes(c->image)),
+                        "choose a larger --patch or a smaller size", error);
+}
 
 const VitFamily PLAIN_VIT = {.settle = settle, .build = build};
