@@ -61,8 +61,8 @@ static bool read_rope(PositionConfig *c, Arena *arena, const json_t *json, Error
     if (s->kind == SCALING_DYNAMIC)
         s->original_length = 0; // transformers scales from max_position_embeddings
     if (s->kind > SCALING_NONE && !s->factor && s->original_length)
-        s->factor = fmax(1, json_number_value(json_member(json, "max_position_embeddings")) /
-                                (double)s->original_length);
+        s->factor = fmin(1e6, fmax(1, json_number_value(json_member(json, "max_position_embeddings")) /
+                                          (double)s->original_length));
     return true;
 }
 

@@ -185,7 +185,10 @@ Tokenizer *sentencepiece_tokenizer(Arena *arena, Bytes file, json_t *config, Err
     arena_defer(arena, spm_free, model->whole = spm_load(copy, file.size));
     arena_defer(arena, spm_free, model->bare = spm_load(copy, file.size + COUNT(NO_PREFIX)));
     if (!model->whole || !model->bare) {
-        error_set(error, false, "not a whole SentencePiece model; give a .model file or a tokenizer.json");
+        error_set(error, false,
+                  "not a whole SentencePiece model, or a piece is over the limit of %d bytes; give a .model "
+                  "file or a tokenizer.json",
+                  SPM_MAX_PIECE_BYTES);
         return NULL;
     }
     SpmIds ids = spm_ids(model->whole);

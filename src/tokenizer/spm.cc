@@ -7,11 +7,13 @@
 
 struct Spm : sentencepiece::SentencePieceProcessor {};
 
-Spm *spm_load(const void *file, int64_t size) {
+Spm *spm_load(const void *file, int64_t size) try {
     auto spm = std::make_unique<Spm>();
-    bool loaded = spm_rules_are_sound(file, size) &&
+    bool loaded = spm_is_sound(file, size) &&
                   spm->LoadFromSerializedProto({static_cast<const char *>(file), size_t(size)}).ok();
     return loaded ? spm.release() : nullptr;
+} catch (const std::exception &) { // from its trie, as for a piece that starts with a NUL
+    return nullptr;
 }
 
 void spm_free(void *spm) { delete static_cast<Spm *>(spm); }

@@ -7,6 +7,8 @@
 extern "C" {
 #endif
 
+enum { SPM_MAX_PIECE_BYTES = 1024 };
+
 typedef struct Spm Spm;
 typedef enum { PIECE_TEXT, PIECE_BYTE, PIECE_SPECIAL } PieceKind;
 typedef struct {
@@ -18,7 +20,7 @@ typedef struct {
     int32_t count, unknown, bos, eos;
 } SpmIds;
 
-bool spm_rules_are_sound(const void *file, int64_t size); // if not, encoding may crash
+bool spm_is_sound(const void *file, int64_t size); // if not, the library may crash
 
 Spm *spm_load(const void *file, int64_t size); // NULL if it is not a model
 void spm_free(void *spm);

@@ -1,11 +1,12 @@
-// Checks a SentencePiece model's normalisation rules, whose offsets the library follows unchecked.
+// Checks what the SentencePiece library trusts in a model: the offsets in its normalisation rules, and the
+// length of its pieces, over which it recurses.
 #include "tokenizer/spm.h"
 
 #include "base/files.h"
 
 #include <string.h>
 
-enum { NORMALIZER_SPEC = 3, PRECOMPILED_CHARSMAP = 2 }; // a field of the model, and one of that
+enum { PIECES = 1, NORMALIZER_SPEC = 3, PIECE_NAME = 1, PRECOMPILED_CHARSMAP = 2 }; // numbers of fields
 
 // The rules are a byte count, a darts-clone trie of that size in blocks of 256 units, and the replacements.
 static bool rules_are_sound(Bytes rules) {
@@ -58,6 +59,10 @@ static bool normaliser_is_sound(Bytes spec) {
     return fields_are_sound(spec, PRECOMPILED_CHARSMAP, rules_are_sound);
 }
 
-bool spm_rules_are_sound(const void *file, int64_t size) {
-    return fields_are_sound((Bytes){file, size}, NORMALIZER_SPEC, normaliser_is_sound);
+static bool name_is_sound(Bytes name) { return name.size <= SPM_MAX_PIECE_BYTES; }
+static bool piece_is_sound(Bytes piece) { return fields_are_sound(piece, PIECE_NAME, name_is_sound); }
+
+bool spm_is_sound(const void *file, int64_t size) {
+    return fields_are_sound((Bytes){file, size}, PIECES, piece_is_sound) &&
+           fields_are_sound((Bytes){file, size}, NORMALIZER_SPEC, normaliser_is_sound);
 }
