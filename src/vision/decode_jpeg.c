@@ -1,4 +1,5 @@
 // JPEG on libjpeg-turbo. Damage that the library would paint grey is an error.
+#include "base/out_of_memory.h"
 #include "vision/decode_formats.h"
 
 #include <setjmp.h>
@@ -22,6 +23,7 @@ static void release(void *jpeg) { jpeg_destroy_decompress(jpeg); }
 
 static void on_error(j_common_ptr jpeg) {
     Reader *reader = (Reader *)jpeg;
+    if (jpeg->err->msg_code == JERR_OUT_OF_MEMORY) out_of_memory();
     char message[JMSG_LENGTH_MAX];
     jpeg->err->format_message(jpeg, message);
     error_set(reader->error, false, "damaged or unsupported JPEG (%s); " REPLACE_FILE, message);

@@ -1,4 +1,5 @@
 // PNG on libpng: stored samples of 8 or 16 bits, without alpha or gamma correction.
+#include "base/out_of_memory.h"
 #include "vision/decode_formats.h"
 
 #include <png.h>
@@ -21,6 +22,9 @@ static void on_error(png_structp png, const char *message) {
 }
 
 static void on_warning(UNUSED png_structp png, UNUSED const char *message) {}
+
+// A picture must not pass for damaged, and be skipped, because memory ran out.
+static png_voidp allocate(UNUSED png_structp png, png_alloc_size_t size) { return malloc_or_end(size); }
 
 static void read_bytes(png_structp png, png_bytep out, size_t size) {
     Bytes *unread = png_get_io_ptr(png);
@@ -63,7 +67,8 @@ static bool read_picture(Picture *picture, Arena *arena, png_structp png, png_in
 bool decode_png(Picture *picture, Arena *arena, Bytes file, Error *error) {
     Reader *reader = NEW(arena, Reader, 1);
     reader->unread = file;
-    reader->png = png_create_read_struct(PNG_LIBPNG_VER_STRING, error, on_error, on_warning);
+    reader->png =
+        png_create_read_struct_2(PNG_LIBPNG_VER_STRING, error, on_error, on_warning, NULL, allocate, NULL);
     reader->info = png_create_info_struct(reader->png);
     arena_defer(arena, release, reader);
     if (!reader->info) return FAIL(error, "libpng did not start; free some memory");
