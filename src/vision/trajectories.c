@@ -121,7 +121,7 @@ static bool add_folder(Trajectories *data, int64_t *opened, Arena *arena, const 
 
 bool trajectories_open(Trajectories *data, Arena *arena, Strings paths, TrajectoryOptions options,
                        Error *error) {
-    *data = (Trajectories){.periodic = true};
+    *data = (Trajectories){.periodic = true, .arena = arena};
     if (!paths.count)
         return FAIL_USAGE(error, "give --data PATH: trajectories, such as `phasor simulate` writes");
     int64_t opened = 0;
@@ -145,15 +145,28 @@ static int64_t boundary(int64_t count, double share) {
     return share > 0 ? clamp64((int64_t)(share * (double)count + 1e-6), 1, count) : 0;
 }
 
-static TrajectoryList part_of(TrajectoryList list, int64_t first, int64_t end) {
-    return (TrajectoryList){list.items + first, end - first, end - first};
+// What there is to share out: whole trajectories, or the steps of a lone one.
+static int64_t units_in(TrajectoryList list) { return list.count == 1 ? list.items->frames - 1 : list.count; }
+
+static TrajectoryList training_part(const Trajectories *data, int64_t first, int64_t end) {
+    if (data->train.count != 1) return (TrajectoryList){data->train.items + first, end - first, end - first};
+    Trajectory cut = *data->train.items;
+    cut.start += first * cut.frame_step;
+    cut.frames = end - first + 1;
+    TrajectoryList part = {0};
+    if (end > first) PUSH(data->arena, part, cut);
+    return part;
 }
 
 void trajectories_hold_out(Trajectories *data, double share) {
     if (data->validation.count || !data->train.count) return;
-    int64_t kept = boundary(data->train.count, 1 - share);
-    data->validation = part_of(data->train, kept, data->train.count);
-    data->train = part_of(data->train, 0, kept);
+    int64_t all = units_in(data->train), kept = boundary(all, 1 - share);
+    data->validation = training_part(data, kept, all);
+    data->train = training_part(data, 0, kept);
+}
+
+void trajectories_keep(Trajectories *data, double share) {
+    data->train = training_part(data, 0, (int64_t)(share * (double)units_in(data->train)));
 }
 
 TrajectoryList trajectories_for_testing(const Trajectories *data) {
@@ -165,12 +178,8 @@ bool trajectories_to_test(TrajectoryList *list, const Trajectories *data, double
                           Error *error) {
     *list = trajectories_for_testing(data);
     if (data->test.count || data->validation.count) return true;
-    if (list->count == 1 && from > 0)
-        return FAIL(
-            error,
-            "a lone trajectory leaves no other to test on; cut it in time into train.npy and test.npy");
-    int64_t end = boundary(list->count, to);
-    *list = part_of(*list, from < to ? boundary(end, from / to) : end, end);
+    int64_t end = boundary(units_in(*list), to);
+    *list = training_part(data, from < to ? boundary(end, from / to) : end, end);
     return list->count ||
            FAIL(error,
                 "none of the %" PRId64 " trajectories lies from --from to --to; widen them, or add data",

@@ -22,6 +22,7 @@ typedef struct {
     int64_t side, cells; // cells = side ^ channels.axes
     bool periodic;       // false unless FIELDS_FILE says so
     TrajectoryList train, validation, test;
+    Arena *arena; // of the lists
 } Trajectories;
 
 typedef struct {
@@ -41,8 +42,10 @@ bool trajectories_open(Trajectories *data, Arena *arena, Strings paths, Trajecto
                        Error *error);
 
 // If there is no validation split, moves this share of the training trajectories to it: the last, rounded up,
-// but never all. Frames of one trajectory are never split.
+// but never all. Here and below, only a lone trajectory is cut in time.
 void trajectories_hold_out(Trajectories *data, double share);
+
+void trajectories_keep(Trajectories *data, double share); // the first of the training trajectories
 
 // The test split; failing that the validation split; failing that all there is.
 TrajectoryList trajectories_for_testing(const Trajectories *data);
