@@ -117,6 +117,7 @@ static bool use_npy(Arena *arena, const char *folder, Error *error) {
     Trajectories data;
     if (!trajectories_open(&data, arena, (Strings){&folder, 1, 1}, (TrajectoryOptions){0}, error))
         return false;
+    trajectories_hold_out(&data, 0.3);
     TrajectoryList list = trajectories_for_testing(&data);
     const Trajectory *last = list.items + list.count - 1;
     float *values = NEW(arena, float, data.cells *data.channels.width);

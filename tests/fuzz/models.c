@@ -31,6 +31,13 @@ static void seed_weights(Seeds *seeds, Arena *arena) {
                      fixture(arena, "models/sharded/model-00001-of-00002.safetensors"),
                      fixture(arena, "models/sharded/model-00002-of-00002.safetensors"),
                      fixture(arena, "models/sharded/config.json")}});
+    Bytes tape = fixture(arena, "models/tape/config.json"); // again, as its authors' files name it
+    PUSH(arena, *seeds,
+         (Contents){
+             {fixture(arena, "models/tape/model.safetensors"), [4] = joined(
+                                                                   arena,
+                                                                   quoted(arena, "{'rpe_type': 'adape',"),
+                                                                   (Bytes){tape.data + 1, tape.size - 1})}});
 }
 
 static bool use_weights(Arena *arena, const char *folder, Error *error) {
