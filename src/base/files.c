@@ -105,8 +105,9 @@ bool folder_create(const char *path, Error *error) {
     if (path_is_folder(path)) return true;
     SCOPED_ARENA(arena);
     if (!folder_create(parent_of(&arena, path), error)) return false;
-    if (mkdir(path, 0777) == 0 || path_is_folder(path)) return true;
-    return FAIL(error, "cannot create the folder %s: %s", path, strerror(errno));
+    int cause = mkdir(path, 0777) ? errno : 0;
+    return !cause || path_is_folder(path) ||
+           FAIL(error, "cannot create the folder %s: %s", path, strerror(cause));
 }
 
 static int is_visible(const struct dirent *entry) { return entry->d_name[0] != '.'; }

@@ -95,7 +95,9 @@ static bool start(const Child *child, int64_t number, int rank, Error *error) {
     Order order = {number, rank, .log = file_of(child, &scratch, "log")};
     for (int64_t i = 0; i <= words.count; i++)
         PUSH(&scratch, order.words, i < words.count ? words.items[i] : "--json");
-    if (!folder_create(dirname(file_of(child, &scratch, "log")), error)) return false;
+    if (!folder_create(dirname(file_of(child, &scratch, "log")), error) ||
+        !log_open(&scratch, order.log, 0, error))
+        return false;
     process_start(&order);
     return true;
 }
