@@ -57,6 +57,7 @@ static const char *what_would_fit(Model *model, Arena *arena, Capacity c, double
     const double memory = 0.95 * (double)model->weights.backend->memory;
     double bytes = model_bytes(model, plan_within(model, arena, c, 0)) + more_bytes;
     const char *options = c.features ? " (--batch-size)" : " (--batch-size, --seq-len)";
+    double least = bytes; // since half as many rows take at least half as much
     while (c.sequences > 1 || (c.length > 1 && !c.features)) { // an image has the length it has
         SCOPED_ARENA(scratch);
         if (c.sequences > 1)
@@ -65,7 +66,10 @@ static const char *what_would_fit(Model *model, Arena *arena, Capacity c, double
             c.length /= 2;
         c.cache_rows /= 2;
         c.targets = min64(c.targets, c.length);
-        if (model_bytes(model, plan_within(model, &scratch, c, 0)) + more_bytes <= memory)
+        least /= 2;
+        if (least > memory) continue;
+        least = model_bytes(model, plan_within(model, &scratch, c, 0)) + more_bytes;
+        if (least <= memory)
             return arena_format(arena, "a batch of %" PRId64 " x %" PRId64 " tokens would fit%s", c.sequences,
                                 c.length, c.training ? options : "");
     }

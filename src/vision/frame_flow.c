@@ -19,8 +19,7 @@ static int64_t count_true_scalars(const VitConfig *c) {
     return count;
 }
 
-// Unless the field is periodic, its edge repeats: zeros would draw a border round a normalised picture.
-Survey survey_new(Arena *arena, const VitConfig *c, ImageShape image) {
+Survey survey_new(const VitConfig *c, ImageShape image) {
     const int axes = image_axes(image);
     const Cube whole = {image.width, axes};
     Survey s = {c,
@@ -29,19 +28,25 @@ Survey survey_new(Arena *arena, const VitConfig *c, ImageShape image) {
                 cube_cells(whole),
                 .velocity = c->frame.kind == FRAMES_GRADIENT ? NULL : frame_velocity(c)};
     s.gradients = predicts_fields(c) ? c->channels.predicted : 1;
+    return s;
+}
+
+// Unless the field is periodic, its edge repeats: zeros would draw a border round a normalised picture.
+void survey_find_neighbours(Survey *s, Arena *arena) {
     SCOPED_ARENA(scratch);
-    int32_t *pixel_at = NEW(&scratch, int32_t, s.pixels),
-            *next = s.neighbours = NEW(arena, int32_t, s.pixels * axes * 2);
-    for (int32_t i = 0; i < s.pixels; i++) pixel_at[cube_index(whole, tiled_cell(whole, c->patch, i))] = i;
-    for (int64_t i = 0; i < s.pixels; i++)
-        for (int way = 0; way < 2 * axes; way++) {
-            Cell cell = tiled_cell(whole, c->patch, i);
+    const Cube whole = {s->tokens.side * s->patch.side, s->tokens.axes};
+    int32_t *pixel_at = NEW(&scratch, int32_t, s->pixels),
+            *next = s->neighbours = NEW(arena, int32_t, s->pixels * whole.axes * 2);
+    for (int32_t i = 0; i < s->pixels; i++)
+        pixel_at[cube_index(whole, tiled_cell(whole, s->patch.side, i))] = i;
+    for (int64_t i = 0; i < s->pixels; i++)
+        for (int way = 0; way < 2 * whole.axes; way++) {
+            Cell cell = tiled_cell(whole, s->patch.side, i);
             int64_t *at = cell.at + way / 2;
             *at += way % 2 ? 1 : -1;
-            if (!c->periodic) *at = clamp64(*at, 0, whole.side - 1);
+            if (!s->config->periodic) *at = clamp64(*at, 0, whole.side - 1);
             *next++ = pixel_at[cube_index(whole, cell)];
         }
-    return s;
 }
 
 // plane += scale times the channel, or times its square.

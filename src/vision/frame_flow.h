@@ -15,7 +15,8 @@ typedef struct {
     int32_t *neighbours; // [pixels, axes, 2]: back and ahead
 } Survey;
 
-Survey survey_new(Arena *arena, const VitConfig *config, ImageShape image);
+Survey survey_new(const VitConfig *config, ImageShape image);
+void survey_find_neighbours(Survey *survey, Arena *arena); // before the first sample
 
 // Writes the finest level's flows, and the gradients [tokens, gradients, axes, pixels of a patch].
 // `planes` is working memory: [axes, pixels].

@@ -145,6 +145,7 @@ static void allocate(Preparer *p) {
     Arena *arena = p->graph->arena;
     const Survey *s = &p->survey;
     const int64_t sequences = p->graph->capacity.sequences;
+    survey_find_neighbours(&p->survey, arena);
     int64_t most = 0;
     for (int64_t l = 0; l < p->pyramid.count; l++) most += p->pyramid.levels[l].frames.most;
     Frame *frames = NEW(arena, Frame, sequences * most);
@@ -220,7 +221,7 @@ static void open_level(Level *level, Graph *graph, const VitConfig *c, Cube toke
 
 Pyramid *pyramid_new(Graph *graph, const VitConfig *c, ImageShape image) {
     Preparer *p = NEW(graph->arena, Preparer, 1);
-    const Survey s = survey_new(graph->arena, c, image);
+    const Survey s = survey_new(c, image);
     const int axes = s.tokens.axes;
     *p = (Preparer){.graph = graph,
                     .survey = s,

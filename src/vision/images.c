@@ -84,7 +84,9 @@ bool split_for_testing(Split *split, Arena *arena, const Dataset *dataset, Strin
         const char *name = dataset->class_names.items[split->labels[i]];
         const json_t *number = json_object_get(numbers, name);
         if (!number)
-            return FAIL(error, "%s has the class '%s', which the model does not know; its first is '%s'",
+            return FAIL(error,
+                        "%s has the class '%s', which the model does not know; name the classes as in "
+                        "training, where the first was '%s'",
                         dataset->source.path, name, classes.items[0]);
         labels[i] = (int32_t)json_integer_value(number);
     }
