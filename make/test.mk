@@ -17,14 +17,13 @@ $(BUILD)/faults.so: tests/faults/inject.c tests/faults/plan.h
 
 # $(BUILD)/emulated/PROGRAM is PROGRAM with the CUDA back end, on the emulator. A misaligned access fails there, as on a GPU.
 EMULATED := $(patsubst %,$(BUILD)/emulated/%.o,$(CUDA_SOURCES) $(wildcard tests/emulator/*.cc))
-EMULATE := -x c++ -std=c++20 -Itests/emulator \
-    -Wno-missing-field-initializers -Wno-unknown-pragmas -Wno-deprecated-enum-enum-conversion
+EMULATE := -x c++ -std=c++20 -Itests/emulator -Wno-missing-field-initializers -Wno-unknown-pragmas -Wno-deprecated
 ALIGNMENT := -fsanitize=alignment -fno-sanitize-recover=alignment
 EMULATED_LINK = $(LINK) $(ALIGNMENT) -Wl,-T,tests/emulator/shared.ld
 
 $(BUILD)/emulated/%.o: % $(BUILD)/compile.options
 	@mkdir -p $(@D)
-	$(CXX) $(EMULATE) $(COMPILE) $(CXXFLAGS) -g1 -fno-strict-aliasing -fdata-sections \
+	$(CXX) $(COMPILE) $(EMULATE) $(CXXFLAGS) -g1 -fno-strict-aliasing -fdata-sections \
 	    $(if $(filter %.cu,$<),-O1 $(ALIGNMENT)) -c $< -o $@
 
 $(BUILD)/emulated/phasor: $(OBJECTS) $(CLI) $(EMULATED) | $(MPI_MODULE:%=$(BUILD)/emulated/%)
@@ -61,7 +60,7 @@ lint:
 
 tidy/src/base/mpi/module.c: INCLUDES += $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags mpi-c))
 tidy/%:
-	clang-tidy --quiet $* -- $(INCLUDES) $(if $(filter %.cu tests/emulator/%,$*),$(EMULATE) -Wno-deprecated, \
+	clang-tidy --quiet $* -- $(INCLUDES) $(if $(filter %.cu tests/emulator/%,$*),$(EMULATE), \
 	    -std=$(if $(filter %.cc,$*),c++17,c11) $(call target_flags,$(firstword $(TARGETS))))
 
 .PHONY: test coverage lint
