@@ -197,6 +197,7 @@ const Option OPTIONS[] = {
 
     HEADING("Sampling"),
     OPTION("prompt", TEXT, prompt, GENERATE, "TEXT", "to continue", ""),
+    OPTION("prompt-file", TEXT, prompt_file, GENERATE, "FILE", "holds the text instead; /dev/stdin for a pipe"),
     OPTION("max-tokens", INTEGER, sampling.max_tokens, GENERATE, "N", "to generate (default: 256, or what fits)", NULL, 0, MAX_LENGTH),
     OPTION("temperature", REAL, sampling.temperature, GENERATE, "X",
            "0 for the likeliest token (default: 0.8; for addition 0)", NULL, 0, 1e6),

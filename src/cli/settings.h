@@ -93,7 +93,7 @@ typedef struct {
     double max_time;
     int64_t save_every, eval_every;
 
-    const char *prompt, *text, *sizes;
+    const char *prompt, *prompt_file, *text, *sizes;
     Sampling sampling;
     Integers lengths;
     int64_t stride, problems, top, max_tokens;
