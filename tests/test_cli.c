@@ -1,41 +1,18 @@
-// The program as users run it: each command on tiny inputs, bad input, signals, and resuming.
-#include "base/safetensors.h"
-#include "image_files.h"
+// The program as users run it: each command on tiny inputs, and the usual mistakes.
+#include "sample_data.h"
 
-#include <signal.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
-#define TINY "--dim 16 --layers 2 --heads 2 --batch-size 4 --threads 1 "
-#define TEXT "--data text.txt --tokenizer bytes --seq-len 16 "
-#define ADDITION "--task addition --max-digits 2 "
-#define IMAGES "--model vit --data images --patch 2 "
 
 static Arena arena;
 
 #define OK(...) phasor_ok(&arena, __VA_ARGS__)
 #define JSON(...) outcome_json(&arena, OK(__VA_ARGS__))
 
-static const char *write_text(const char *name, int lines) {
-    const char *text = "";
-    for (int i = 0; i < lines; i++)
-        text = arena_format(&arena, "%s%d times %d is %d.\n", text, i, i % 7, i * (i % 7));
-    return scratch_text(&arena, ".", name, text);
-}
-
-// Each class has its own brightness.
-static void write_images(const char *folder, int classes) {
-    for (int i = 0; i < 10 * classes; i++)
-        scratch_png(&arena, folder, arena_format(&arena, "%c/%d.png", 'a' + i % classes, i), 8, 4,
-                    80 * (i % classes) + i);
-}
-
 // Everything runs in one scratch folder, with a model of each kind in it.
 static int set_up(void **state) {
     enter_scratch_folder(&arena);
-    write_text("text.txt", 200);
-    write_images("images", 2);
+    write_text(&arena, "text.txt", 200);
+    write_images(&arena, "images", 2);
     scratch_text(&arena, ".", "rows.jsonl", "{\"text\": \"hi!\"}\n{\"ids\": [5, 6]}\n");
     OK("train " TEXT TINY "--pos tape+yarn --steps 40 --out lm");
     OK("train " IMAGES TINY "--pos axial --pooling mean --steps 40 --out vit");
@@ -50,13 +27,8 @@ static const json_t *item(const json_t *object, const char *key, size_t i) {
     return found;
 }
 
-static const char *text_at(const json_t *object, const char *key) {
-    require(json_is_string(json_member(object, key)), "no text at \"%s\"", key);
-    return json_string_value(json_member(object, key));
-}
-
 static void text_commands_agree(void **state) {
-    write_text("held.txt", 20);
+    write_text(&arena, "held.txt", 20);
     const json_t *trained =
         JSON("train " TEXT TINY "--val-data held.txt --steps 60 --lr 0.02 --out text --json");
     assert_true(number_at(trained, "steps") == 60 && number_at(trained, "tokens_per_s") > 0 &&
@@ -135,7 +107,7 @@ static void image_commands_agree(void **state) {
     const json_t *symmetry = JSON("eval symmetry vit --data images --json");
     assert_true(number_at(symmetry, "shift_defect") < 1e-4 && number_at(symmetry, "rotation_defect") > 1e-4);
 
-    write_images("three", 3);
+    write_images(&arena, "three", 3);
     assert_true(number_at(JSON("train --init vit --data three --pos tape --image-fit crop --steps 2 "
                                "--batch-size 4 --out adapted --json"),
                           "val_accuracy") >= 0);
@@ -204,13 +176,6 @@ static void longer_training_keeps_the_encoding(void **state) {
     (void)state;
 }
 
-static void copy_start(const char *folder, const char *name, const char *from, int64_t size) {
-    Error error;
-    Bytes bytes;
-    assert_ok(file_map(&bytes, &arena, from, &error));
-    scratch_file(&arena, folder, name, bytes.data, min64(size, bytes.size));
-}
-
 static void bad_input_gets_one_line(void **state) {
     scratch_text(&arena, ".", "empty.txt", "");
     scratch_text(&arena, ".", "short.txt", "abc");
@@ -218,12 +183,12 @@ static void bad_input_gets_one_line(void **state) {
     scratch_file(&arena, ".", "cut.bin", (int32_t[260]){20240520, 1, 100}, 260 * sizeof(int32_t));
     scratch_file(&arena, ".", "raw.bin", (uint16_t[99]){1, 2, 999}, 99 * sizeof(uint16_t));
     scratch_text(&arena, ".", "far.jsonl", "{\"ids\": [1, 2]}\n{\"ids\": [1, 999]}\n");
-    copy_start("cut", "config.json", "lm/config.json", INT64_MAX);
-    copy_start("cut", "model.safetensors", "lm/model.safetensors", 9000);
+    copy_start(&arena, "cut", "config.json", "lm/config.json", INT64_MAX);
+    copy_start(&arena, "cut", "model.safetensors", "lm/model.safetensors", 9000);
     assert_int_equal(mkfifo("pipe", 0600), 0);
-    write_images("broken", 2);
-    copy_start("broken", "b/cut.png", "images/a/0.png", 60);
-    write_images("vast", 2);
+    write_images(&arena, "broken", 2);
+    copy_start(&arena, "broken", "b/cut.png", "images/a/0.png", 60);
+    write_images(&arena, "vast", 2);
     scratch_file(
         &arena, "vast", "a/vast.png",
         "\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\x4e\x20\0\0\x4e\x20\x08\0\0\0\0\xc6\x1b\x19\xe5\0\0\0\0IDAT", 41);
@@ -287,136 +252,6 @@ static void bad_input_gets_one_line(void **state) {
     (void)state;
 }
 
-static void runs_are_not_lost(void **state) {
-    write_text("changing.txt", 50);
-    write_images("changing", 2);
-    const char *commands[] = {"--data changing.txt --tokenizer bytes --seq-len 16",
-                              "--model vit --data changing"};
-    for (int i = 0; i < 2; i++) {
-        OK("train %s " TINY "--steps 2 --out kept --overwrite", commands[i]);
-        copy_start(".", "before", "kept/model.safetensors", INT64_MAX);
-        assert_refused(phasor(&arena, "train %s " TINY "--steps 2 --out kept", commands[i]), 1,
-                       "--overwrite");
-        assert_stopped(phasor(&arena, "train %s --pos rop --out kept --overwrite", commands[i]), 2,
-                       "unknown encoding");
-        assert_refused(phasor(&arena, "train --resume kept --dim 32"), 2, "--dim");
-        assert_contains(OK("train --resume kept").out, "already finished");
-        i ? scratch_png(&arena, "changing", "a/0.png", 8, 4, 200) : write_text("changing.txt", 51);
-        assert_stopped(phasor(&arena, "train --resume kept"), 1, "has changed");
-        assert_true(files_equal("before", "kept/model.safetensors"));
-    }
-    (void)state;
-}
-
-static void a_whole_command_may_be_repeated(void **state) {
-    for (int i = 0; i < 2; i++)
-        OK("train " IMAGES TINY "--val-data images --val-fraction 0.2 --steps 2 --out again --resume again");
-    assert_int_equal(unlink("again/optimizer-2.safetensors"), 0);
-    assert_stopped(phasor(&arena, "train --resume again"), 1, "--init");
-    (void)state;
-}
-
-static void validation_does_not_disturb_training(void **state) {
-    for (int every = 0; every <= 2; every += 2)
-        OK("train " TEXT TINY "--pos random-rope+abacus --dropout 0.1 --val-fraction 0.001 --steps 9 "
-           "--eval-every %d --out every-%d",
-           every, every);
-    assert_contains(file_text(&arena, "every-2/metrics.jsonl"), "{\"step\": 4, \"val_loss\"");
-    assert_true(files_equal("every-0/model.safetensors", "every-2/model.safetensors"));
-    (void)state;
-}
-
-static void divergence_keeps_the_last_good_checkpoint(void **state) {
-    Outcome outcome =
-        phasor(&arena, "train " TEXT TINY "--lr 1e3 --warmup 1 --steps 200 --save-every 1 --out wild");
-    assert_contains(outcome.err, "is kept in wild");
-    assert_stopped(outcome, 1, "lower --lr");
-    OK("eval perplexity wild --data text.txt");
-    (void)state;
-}
-
-static int64_t logged_lines(const char *folder) {
-    SCOPED_ARENA(scratch);
-    FILE *file = fopen(path_join(&scratch, folder, "metrics.jsonl"), "r");
-    int64_t lines = 0;
-    for (int c; file && (c = getc(file)) != EOF;) lines += c == '\n';
-    if (file) fclose(file);
-    return lines;
-}
-
-// Returns early if the process ends.
-static void wait_for_lines(Process process, const char *folder, int64_t lines) {
-    for (siginfo_t end = {0}; logged_lines(folder) < lines && !end.si_pid; usleep(200))
-        waitid(P_PID, process.id, &end, WEXITED | WNOHANG | WNOWAIT);
-}
-
-static void signals_save(void **state) {
-    double saved = 0;
-    const int numbers[] = {SIGINT, SIGTERM, SIGHUP};
-    signal(SIGHUP, SIG_DFL); // as it is without nohup
-    for (int i = 0; i < COUNT(numbers); i++) {
-        int number = numbers[i];
-        Process process = phasor_start(&arena, "train %s --eval-every 0 --json",
-                                       i ? "--resume endless" : ADDITION TINY "--steps 1e6 --out endless");
-        wait_for_lines(process, "endless", (int64_t)saved + 3);
-        Outcome second = phasor(&arena, "train --resume endless");
-        kill(process.id, number);
-        Outcome outcome = phasor_wait(&arena, process);
-        assert_refused(second, 1, "another process");
-        assert_int_equal(outcome.status, 128 + number);
-        assert_contains(outcome.err, "--resume endless");
-        assert_true(number_at(outcome_json(&arena, outcome), "steps") >= saved + 3);
-        saved = number_at(outcome_json(&arena, outcome), "steps");
-        assert_int_equal(logged_lines("endless"), saved);
-        Error error;
-        Safetensors file = {0};
-        assert_ok(safetensors_read(&file, &arena, "endless/model.safetensors", &error));
-        assert_near(strtod(text_at(file.metadata, "step"), NULL), saved, 0);
-    }
-    (void)state;
-}
-
-static void training_outlives_its_reader(void **state) {
-    int ends[2];
-    assert_int_equal(pipe(ends), 0);
-    close(ends[0]);
-    assert_int_equal(dup2(ends[1], 9), 9);
-    OK("train " TEXT TINY "--steps 3 --out unread 2>&9");
-    assert_true(path_exists("unread/model.safetensors"));
-    close(ends[1]);
-    close(9);
-    (void)state;
-}
-
-// With a save at every step, most kills land inside one. The first two land in the start-up.
-static void killed_runs_resume_exactly(void **state) {
-    const char *commands[] = {TEXT TINY "--pos tape --dropout 0.1",
-                              ADDITION TINY "--pos rope+abacus --optimizer adamw",
-                              IMAGES TINY "--pos mixed --crop 1 --mixup 1 --drop-path 0.2"};
-    for (int i = 0; i < COUNT(commands); i++) {
-        const char *whole = arena_format(&arena, "whole-%d", i),
-                   *killed = arena_format(&arena, "killed-%d", i);
-        OK("train %s --steps 150 --out %s", commands[i], whole);
-        int kills = 0;
-        for (int round = 0; round < 8; round++) {
-            Process process =
-                phasor_start(&arena, "train %s --steps 150 --save-every 1 --resume %s", commands[i], killed);
-            if (round > 1) wait_for_lines(process, killed, logged_lines(killed) + round);
-            usleep(round == 1 ? 4000 * (1 + i) : 130 * round);
-            kill(process.id, SIGKILL);
-            Outcome outcome = phasor_wait(&arena, process);
-            require(outcome.status == 0 || outcome.status == 128 + SIGKILL, "%s", outcome.err);
-            kills += outcome.status && logged_lines(killed);
-        }
-        assert_true(kills > 0);
-        OK("train --resume %s", killed);
-        assert_true(files_equal(path_join(&arena, whole, "model.safetensors"),
-                                path_join(&arena, killed, "model.safetensors")));
-        assert_int_equal(logged_lines(killed), logged_lines(whole));
-    }
-    (void)state;
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(text_commands_agree),
@@ -429,13 +264,6 @@ int main(void) {
         cmocka_unit_test(other_commands_report),
         cmocka_unit_test(longer_training_keeps_the_encoding),
         cmocka_unit_test(bad_input_gets_one_line),
-        cmocka_unit_test(runs_are_not_lost),
-        cmocka_unit_test(a_whole_command_may_be_repeated),
-        cmocka_unit_test(validation_does_not_disturb_training),
-        cmocka_unit_test(divergence_keeps_the_last_good_checkpoint),
-        cmocka_unit_test(signals_save),
-        cmocka_unit_test(training_outlives_its_reader),
-        cmocka_unit_test(killed_runs_resume_exactly),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);
 }

@@ -1,0 +1,163 @@
+// A run's life as users see it: repeated commands, divergence, signals, kills and resuming.
+#include "base/safetensors.h"
+#include "sample_data.h"
+
+#include <signal.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static Arena arena;
+
+#define OK(...) phasor_ok(&arena, __VA_ARGS__)
+
+static int set_up(void **state) {
+    enter_scratch_folder(&arena);
+    write_text(&arena, "text.txt", 200);
+    write_images(&arena, "images", 2);
+    return (void)state, 0;
+}
+
+static int tear_down(void **state) { return (void)state, arena_free(&arena), 0; }
+
+static void runs_are_not_lost(void **state) {
+    write_text(&arena, "changing.txt", 50);
+    write_images(&arena, "changing", 2);
+    const char *commands[] = {"--data changing.txt --tokenizer bytes --seq-len 16",
+                              "--model vit --data changing"};
+    for (int i = 0; i < 2; i++) {
+        OK("train %s " TINY "--steps 2 --out kept --overwrite", commands[i]);
+        copy_start(&arena, ".", "before", "kept/model.safetensors", INT64_MAX);
+        assert_refused(phasor(&arena, "train %s " TINY "--steps 2 --out kept", commands[i]), 1,
+                       "--overwrite");
+        assert_stopped(phasor(&arena, "train %s --pos rop --out kept --overwrite", commands[i]), 2,
+                       "unknown encoding");
+        assert_refused(phasor(&arena, "train --resume kept --dim 32"), 2, "--dim");
+        assert_contains(OK("train --resume kept").out, "already finished");
+        i ? scratch_png(&arena, "changing", "a/0.png", 8, 4, 200) : write_text(&arena, "changing.txt", 51);
+        assert_stopped(phasor(&arena, "train --resume kept"), 1, "has changed");
+        assert_true(files_equal("before", "kept/model.safetensors"));
+    }
+    (void)state;
+}
+
+static void a_whole_command_may_be_repeated(void **state) {
+    for (int i = 0; i < 2; i++)
+        OK("train " IMAGES TINY "--val-data images --val-fraction 0.2 --steps 2 --out again --resume again");
+    assert_int_equal(unlink("again/optimizer-2.safetensors"), 0);
+    assert_stopped(phasor(&arena, "train --resume again"), 1, "--init");
+    (void)state;
+}
+
+static void validation_does_not_disturb_training(void **state) {
+    for (int every = 0; every <= 2; every += 2)
+        OK("train " TEXT TINY "--pos random-rope+abacus --dropout 0.1 --val-fraction 0.001 --steps 9 "
+           "--eval-every %d --out every-%d",
+           every, every);
+    assert_contains(file_text(&arena, "every-2/metrics.jsonl"), "{\"step\": 4, \"val_loss\"");
+    assert_true(files_equal("every-0/model.safetensors", "every-2/model.safetensors"));
+    (void)state;
+}
+
+static void divergence_keeps_the_last_good_checkpoint(void **state) {
+    Outcome outcome =
+        phasor(&arena, "train " TEXT TINY "--lr 1e3 --warmup 1 --steps 200 --save-every 1 --out wild");
+    assert_contains(outcome.err, "is kept in wild");
+    assert_stopped(outcome, 1, "lower --lr");
+    OK("eval perplexity wild --data text.txt");
+    (void)state;
+}
+
+static int64_t logged_lines(const char *folder) {
+    SCOPED_ARENA(scratch);
+    FILE *file = fopen(path_join(&scratch, folder, "metrics.jsonl"), "r");
+    int64_t lines = 0;
+    for (int c; file && (c = getc(file)) != EOF;) lines += c == '\n';
+    if (file) fclose(file);
+    return lines;
+}
+
+// Returns early if the process ends.
+static void wait_for_lines(Process process, const char *folder, int64_t lines) {
+    for (siginfo_t end = {0}; logged_lines(folder) < lines && !end.si_pid; usleep(200))
+        waitid(P_PID, process.id, &end, WEXITED | WNOHANG | WNOWAIT);
+}
+
+static void signals_save(void **state) {
+    double saved = 0;
+    const int numbers[] = {SIGINT, SIGTERM, SIGHUP};
+    signal(SIGHUP, SIG_DFL); // as it is without nohup
+    for (int i = 0; i < COUNT(numbers); i++) {
+        int number = numbers[i];
+        Process process = phasor_start(&arena, "train %s --eval-every 0 --json",
+                                       i ? "--resume endless" : ADDITION TINY "--steps 1e6 --out endless");
+        wait_for_lines(process, "endless", (int64_t)saved + 3);
+        Outcome second = phasor(&arena, "train --resume endless");
+        kill(process.id, number);
+        Outcome outcome = phasor_wait(&arena, process);
+        assert_refused(second, 1, "another process");
+        assert_int_equal(outcome.status, 128 + number);
+        assert_contains(outcome.err, "--resume endless");
+        assert_true(number_at(outcome_json(&arena, outcome), "steps") >= saved + 3);
+        saved = number_at(outcome_json(&arena, outcome), "steps");
+        assert_int_equal(logged_lines("endless"), saved);
+        Error error;
+        Safetensors file = {0};
+        assert_ok(safetensors_read(&file, &arena, "endless/model.safetensors", &error));
+        assert_near(strtod(text_at(file.metadata, "step"), NULL), saved, 0);
+    }
+    (void)state;
+}
+
+static void training_outlives_its_reader(void **state) {
+    int ends[2];
+    assert_int_equal(pipe(ends), 0);
+    close(ends[0]);
+    assert_int_equal(dup2(ends[1], 9), 9);
+    OK("train " TEXT TINY "--steps 3 --out unread 2>&9");
+    assert_true(path_exists("unread/model.safetensors"));
+    close(ends[1]);
+    close(9);
+    (void)state;
+}
+
+// With a save at every step, most kills land inside one. The first two land in the start-up.
+static void killed_runs_resume_exactly(void **state) {
+    const char *commands[] = {TEXT TINY "--pos tape --dropout 0.1",
+                              ADDITION TINY "--pos rope+abacus --optimizer adamw",
+                              IMAGES TINY "--pos mixed --crop 1 --mixup 1 --drop-path 0.2"};
+    for (int i = 0; i < COUNT(commands); i++) {
+        const char *whole = arena_format(&arena, "whole-%d", i),
+                   *killed = arena_format(&arena, "killed-%d", i);
+        OK("train %s --steps 150 --out %s", commands[i], whole);
+        int kills = 0;
+        for (int round = 0; round < 8; round++) {
+            Process process =
+                phasor_start(&arena, "train %s --steps 150 --save-every 1 --resume %s", commands[i], killed);
+            if (round > 1) wait_for_lines(process, killed, logged_lines(killed) + round);
+            usleep(round == 1 ? 4000 * (1 + i) : 130 * round);
+            kill(process.id, SIGKILL);
+            Outcome outcome = phasor_wait(&arena, process);
+            require(outcome.status == 0 || outcome.status == 128 + SIGKILL, "%s", outcome.err);
+            kills += outcome.status && logged_lines(killed);
+        }
+        assert_true(kills > 0);
+        OK("train --resume %s", killed);
+        assert_true(files_equal(path_join(&arena, whole, "model.safetensors"),
+                                path_join(&arena, killed, "model.safetensors")));
+        assert_int_equal(logged_lines(killed), logged_lines(whole));
+    }
+    (void)state;
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(runs_are_not_lost),
+        cmocka_unit_test(a_whole_command_may_be_repeated),
+        cmocka_unit_test(validation_does_not_disturb_training),
+        cmocka_unit_test(divergence_keeps_the_last_good_checkpoint),
+        cmocka_unit_test(signals_save),
+        cmocka_unit_test(training_outlives_its_reader),
+        cmocka_unit_test(killed_runs_resume_exactly),
+    };
+    return cmocka_run_group_tests(tests, set_up, tear_down);
+}
