@@ -392,6 +392,30 @@ static void test_slices_threads_and_recomputing_change_nothing(void **state) {
     assert_near(*(double *)slot_in(half.batch, half.graph->statistics.items[0].slot), 2.0 / 16, 0.02);
 }
 
+// Memory is set aside for the most frames that a patch could have, in each lane and each example.
+static void test_lanes_and_batches_give_way_to_memory(void **state) {
+    (void)state;
+    SCOPED_ARENA(arena);
+    Error error;
+    Vit *vit = new_model(&arena, kind_with(3, "vector", MEAN), 2);
+    Capacity c = vit_capacity(vit);
+    c.sequences = 64;
+    c.training = true;
+    const Graph *wide = model_plan(&vit->model, &arena, c, 0, &error);
+    assert_ok(wide && wide->lanes == 2);
+    const int64_t all = vit->model.weights.backend->memory;
+    vit->model.weights.backend->memory = (int64_t)model_bytes(&vit->model, wide) - wide->lane_bytes;
+    const Graph *lean = model_plan(&vit->model, &arena, c, 0, &error);
+    assert_ok(lean && lean->lanes == 1 && lean->slice_rows < wide->slice_rows);
+
+    vit->model.weights.backend->memory = all;
+    vit->model.held_bytes = 0.95 * (double)all - model_bytes(&vit->model, lean) / 4;
+    assert_fails(model_plan(&vit->model, &arena, c, 0, &error), "would fit (--batch-size)");
+    Predictor predictor;
+    assert_ok(predictor_open(&predictor, &arena, vit, c.sequences, &error));
+    assert_in_range(predictor.session.graph->capacity.sequences, 1, c.sequences / 4);
+}
+
 static void test_geometry_that_would_break_the_symmetry_is_refused(void **state) {
     (void)state;
     SCOPED_ARENA(arena);
@@ -434,6 +458,7 @@ int main(int count, char **arguments) {
         cmocka_unit_test(test_what_should_break_the_symmetry_does),
         cmocka_unit_test(test_gradients_match_finite_differences),
         cmocka_unit_test(test_slices_threads_and_recomputing_change_nothing),
+        cmocka_unit_test(test_lanes_and_batches_give_way_to_memory),
         cmocka_unit_test(test_geometry_that_would_break_the_symmetry_is_refused),
         cmocka_unit_test(test_a_chosen_window_stays_at_other_sizes),
     };

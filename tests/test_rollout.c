@@ -97,13 +97,61 @@ static void a_constant_has_no_r2(UNUSED void **state) {
     assert_null(json_member(outcome_json(&arena, outcome), "r2"));
 }
 
+// Frame t is t^2 in units of a millionth, beside a constant.
+static void write_squares(const char *name, int frames, int side) {
+    float *values = NEW(&arena, float, 2 * frames * side * side);
+    for (int i = 0; i < frames * side * side; i++) {
+        const int t = i / (side * side);
+        values[2 * i] = 1e-6f * (float)(t * t);
+        values[2 * i + 1] = 3e-6f;
+    }
+    scratch_npy(&arena, ".", name,
+                (NpyFile){"<f4", arena_format(&arena, "%d, %d, %d, 2", frames, side, side), values,
+                          .size = 8 * frames * side * side});
+}
+
+#define SQUARES "--data squares.npy --npy-layout tyxc "
+
+static void a_constant_is_an_input_in_the_units_of_the_data(UNUSED void **state) {
+    write_squares("squares.npy", 11, SIDE);
+    assert_stopped(phasor(&arena, "train --model vit " SQUARES "--channels scalar,depth:scalar"), 1,
+                   "as depth:scalar:input");
+    OK("train --model vit " SQUARES "--channels scalar,scalar:input " TINY "--steps 1 --out constant");
+    const json_t *scales = json_read_object(&arena, "constant/preprocessor_config.json", &error);
+    assert_near(json_real_value(json_array_get(json_member(scales, "image_std"), 1)), 3e-6, 1e-12);
+}
+
+// An untrained model keeps the frame, so it misses step t by 2t + 1.
+static void a_lone_trajectory_is_cut_in_time(UNUSED void **state) {
+    write_squares("squares.npy", 11, SIDE);
+    const Outcome trained =
+        OK("train --model vit " SQUARES "--channels scalar,scalar:input " TINY
+           "--val-fraction 0.2 --train-fraction 0.5 --steps 1 --lr 1e-30 --out lone --json");
+    assert_contains(trained.err, "(4 steps) to train on");
+    const double held_out = 1e-12 * (17 * 17 + 19 * 19) / 2;
+    assert_near(number_at(outcome_json(&arena, trained), "val_mse"), held_out, 1e-14);
+    assert_near(number_at(JSON("eval rollout lone " SQUARES "--from 0.8 --steps 1 --json"), "mse"), held_out,
+                1e-14);
+}
+
+static void doubtful_data_gets_a_note(UNUSED void **state) {
+    scratch_npy(&arena, ".", "wide.npy", (NpyFile){"<f4", "1, 6, 16, 16, 4", ramps, sizeof ramps, false});
+    const char *commands[] = {"eval rollout run", "eval symmetry run --degrees 180 --examples 1"};
+    for (int i = 0; i < COUNT(commands); i++) {
+        const char *notes = OK("%s --data wide.npy", commands[i]).err;
+        assert_contains(notes, "trained on 8x8, and this grid is 16x16");
+        assert_contains(notes, "This is all of the data");
+        assert_string_equal(OK("%s --data ramps.npy --from 0.95", commands[i]).err, "");
+    }
+}
+
 static void pictures_and_refusals(UNUSED void **state) {
     OK("eval rollout run --data ramps.npy --threads 1 --out pictures");
     Strings paths = {0};
     assert_ok(folder_list(&paths, &arena, "pictures", &error) && paths.count == 3);
     assert_contains(file_text(&arena, "pictures/03-flow-y.svg"), "step 7");
-    assert_refused(phasor(&arena, "eval rollout run --data ramps.npy --out pictures"), 1, "--overwrite");
-    assert_refused(phasor(&arena, "eval rollout run --data ramps.npy --steps 8"), 1,
+    assert_stopped(phasor(&arena, "eval rollout run --data ramps.npy --out pictures"), 1, "--overwrite");
+    assert_stopped(phasor(&arena, "eval rollout run --data ramps.npy --steps 8"), 1,
                    "use --steps 7 or fewer");
     assert_refused(phasor(&arena, "eval rollout run --data ramps.npy --channels vector,vector"), 1,
                    "the model takes");
@@ -116,6 +164,9 @@ int main(void) {
         cmocka_unit_test(predictions_are_fed_back_with_the_true_inputs),
         cmocka_unit_test(a_model_keeps_the_order_of_its_axes),
         cmocka_unit_test(a_constant_has_no_r2),
+        cmocka_unit_test(a_constant_is_an_input_in_the_units_of_the_data),
+        cmocka_unit_test(a_lone_trajectory_is_cut_in_time),
+        cmocka_unit_test(doubtful_data_gets_a_note),
         cmocka_unit_test(pictures_and_refusals),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);

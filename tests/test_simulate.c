@@ -307,6 +307,8 @@ static void files_repeat_and_are_never_lost(UNUSED void **state) {
     Outcome unstable = phasor(&arena, "%s 3,0,0 --out %s --overwrite --time-step 0.5", small, a);
     assert_refused(unstable, 1, "a step of 0.5 is unstable");
     assert_true(files_equal(first, second) && !path_exists(path_join(&arena, a, "train.npy.partial")));
+    assert_refused(phasor(&arena, "%s 1,0,0 --out %s/new/flow --time-step 0.5", small, a), 1, "unstable");
+    assert_false(path_exists(path_join(&arena, a, "new")));
     phasor_ok(&arena, "%s 3,0,0 --out %s --overwrite --seed 1 %s", small, a,
               strstr(unstable.err, "--time-step"));
     assert_false(files_equal(first, second) || path_exists(path_join(&arena, a, "test.npy")));

@@ -1,8 +1,11 @@
 // Sequential input on zlib, which passes plain files through and checks gzip's length and CRC.
 #include "base/input.h"
 
+#include "base/out_of_memory.h"
+
 #include <errno.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <zlib.h>
 
 struct Input {
@@ -10,13 +13,18 @@ struct Input {
     const char *path;
 };
 
+bool input_is_pipe(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 && (S_ISFIFO(status.st_mode) || S_ISCHR(status.st_mode));
+}
+
 static void release(void *file) { gzclose(file); }
 
 Input *input_open(Arena *arena, const char *path, Error *error) {
     Input *input = NEW(arena, Input, 1);
     *input = (Input){gzopen(path, "rb"), path};
     if (!input->file) {
-        error_set(error, false, "cannot open %s: %s", path, strerror(errno));
+        error_set(error, false, "cannot open %s: %s; check the path", path, strerror(errno));
         return NULL;
     }
     arena_defer(arena, release, input->file);
@@ -29,8 +37,10 @@ int64_t input_read(Input *input, void *buffer, int64_t size, Error *error) {
     int status;
     gzerror(input->file, &status);
     if (status == Z_OK || (status == Z_BUF_ERROR && count == size)) return count;
+    if (status == Z_MEM_ERROR) out_of_memory();
     if (status == Z_ERRNO)
-        error_set(error, false, "cannot read %s: %s", input->path, strerror(errno));
+        error_set(error, false, "cannot read %s: %s%s", input->path, strerror(errno),
+                  errno == EISDIR ? "; name a file in it" : "");
     else
         error_set(error, false, "%s: the gzip data is %s; copy or download the file again", input->path,
                   status == Z_BUF_ERROR ? "truncated" : "damaged");

@@ -6,6 +6,8 @@
 
 typedef struct Input Input;
 
+bool input_is_pipe(const char *path); // or a terminal: it can be read only once
+
 Input *input_open(Arena *arena, const char *path, Error *error);
 
 // Returns `size`, or less at the end of the data, or -1 on failure.

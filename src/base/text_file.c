@@ -6,6 +6,7 @@
 
 #include <inttypes.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <utf8proc.h>
 
 int64_t utf8_valid_prefix(const char *text, int64_t size) {
@@ -58,8 +59,8 @@ int64_t text_file_next(TextFile *file, const char **block, Error *error) {
     file->held_size = size - end;
     if (file->held_size > (more ? 3 : 0)) {
         error_set(error, false,
-                  "%s, line %" PRId64 ": byte 0x%02x is not UTF-8 text; save the file as UTF-8 (iconv "
-                  "converts it) or leave it out",
+                  "%s, line %" PRId64 ": byte 0x%02x is not UTF-8 text; convert the file with iconv, "
+                  "unpack it if it is an archive, or leave it out",
                   file->path, file->line, (uint8_t)text[end]);
         return -1;
     }
@@ -74,9 +75,11 @@ bool text_file_read(Bytes *text, Arena *arena, const char *path, int64_t most_by
     if (!file) return false;
     LIST(char) all = {0};
     const char *block;
+    struct stat status;
+    int64_t stored = stat(path, &status) ? 0 : status.st_size;
     for (int64_t size = 1; size; all.count += size) {
         if ((size = text_file_next(file, &block, error)) < 0) return false;
-        if (all.count + size > most_bytes)
+        if (max64(stored, all.count + size) > most_bytes)
             return FAIL(error, "%s is over the limit of %" PRId64 " bytes; check that it is the right file",
                         path, most_bytes);
         memcpy(RESERVE(arena, all, size + 1) + all.count, block, size);

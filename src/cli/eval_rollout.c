@@ -73,9 +73,7 @@ static bool write_pictures(const Pictures *p, const char *folder, Error *error) 
     return true;
 }
 
-static bool plan_rollout(Rollout *r, const Settings *s, const Trajectories *data, Error *error) {
-    *r = (Rollout){data, .most = s->examples, .turned = s->test_rotate};
-    if (!trajectories_to_test(&r->list, data, s->from, s->to, error)) return false;
+static bool choose_steps(Rollout *r, const Settings *s, Error *error) {
     int64_t frames = INT64_MAX;
     for (int64_t i = 0; i < r->list.count; i++) frames = min64(frames, r->list.items[i].frames);
     r->steps = s->rollout_steps ? s->rollout_steps : min64(USUAL_STEPS, frames - 1);
@@ -161,10 +159,9 @@ bool command_rollout(Command *command, Error *error) {
         return FAIL(error, "%s predicts classes, not fields; measure it with `phasor eval accuracy`",
                     s->model);
     Trajectories data;
-    Rollout rollout;
+    Rollout rollout = {&data, .most = s->examples, .turned = s->test_rotate};
     Pictures pictures;
-    if (!open_fields(&data, command, s->data, &vit->config.channels, error) ||
-        !vit_fit_fields(vit, &data, error) || !plan_rollout(&rollout, s, &data, error) ||
+    if (!open_test_fields(&data, &rollout.list, command, vit, error) || !choose_steps(&rollout, s, error) ||
         (s->out && !plan_pictures(&pictures, command, &rollout, error)))
         return false;
     rollout.observe = s->out ? keep_frames : NULL;
@@ -173,9 +170,6 @@ bool command_rollout(Command *command, Error *error) {
     if (!rollout_run(scores, vit, &rollout, error)) return false;
 
     const char *split = data.test.count ? "test" : data.validation.count ? "validation" : NULL;
-    if (!split && !given(command, "from") && !given(command, "to"))
-        note("This is all of the data. If the model was trained on it, give other --data, or --from 0.95 for "
-             "what training holds out by default");
     StepScore mean = mean_over_steps(scores, rollout.steps);
     printf("Rollouts: %" PRId64 " of %" PRId64 " steps%s%s\n\n", rollout_count(&rollout), rollout.steps,
            split ? arena_format(arena, ", from the %s split", split) : "",

@@ -92,11 +92,8 @@ static bool read_images(Samples *samples, const Command *command, const Vit *vit
 static bool read_fields(Samples *samples, const Command *command, Vit *vit, Error *error) {
     const Settings *s = command->settings;
     Trajectories data;
-    if (!open_fields(&data, command, s->data, &vit->config.channels, error) ||
-        !vit_fit_fields(vit, &data, error))
-        return false;
     TrajectoryList list;
-    if (!trajectories_to_test(&list, &data, s->from, s->to, error)) return false;
+    if (!open_test_fields(&data, &list, command, vit, error)) return false;
     Transitions all = transitions_of(command->arena, &data, list);
     int64_t count = min64(sample_count(s, vit), all.count), size = image_value_count(vit->image);
     float *now = allocate_samples(command, vit, count, error),

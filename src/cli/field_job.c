@@ -6,6 +6,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+enum { BATCH_CELLS = 1 << 20 }; // at most, by default
+
 typedef struct {
     Job job;
     VitConfig config;
@@ -24,7 +26,7 @@ static bool create(Setup *setup, const Job *job, Arena *arena, Error *error) {
     return true;
 }
 
-// Splits whole trajectories, since neighbouring frames are nearly alike.
+// Neighbouring frames are nearly alike, so trajectories stay whole if there are several.
 static bool split(FieldJob *t, Error *error) {
     const Command *command = t->job.command;
     const Settings *s = command->settings;
@@ -37,10 +39,10 @@ static bool split(FieldJob *t, Error *error) {
     } else {
         trajectories_hold_out(data, s->val_fraction);
     }
+    trajectories_keep(data, s->train_fraction);
     TrajectoryList train = data->train, validation = held == data || held->validation.count
                                                          ? held->validation
                                                          : trajectories_for_testing(held);
-    train.count = (int64_t)(s->train_fraction * (double)train.count);
     if (!train.count)
         return FAIL(error, "no trajectory is left to train on; add data or change the fractions");
     t->train = (Forecasts){.transitions = transitions_of(command->arena, data, train),
@@ -83,7 +85,6 @@ Job *field_job(Job base, const VitConfig *config, Error *error) {
     Settings *s = command->settings;
     FieldJob *t = NEW(command->arena, FieldJob, 1);
     *t = (FieldJob){base, .config = *config};
-    t->job.batch_size = 16;
     t->job.most_passes = 200;
     t->job.create = create;
     VitConfig *c = &t->config;
@@ -93,6 +94,7 @@ Job *field_job(Job base, const VitConfig *config, Error *error) {
                         "to fields", error) ||
         !open_fields(&t->data, command, s->data, &c->channels, error) || !split(t, error))
         return NULL;
+    t->job.batch_size = clamp64(BATCH_CELLS / t->data.cells, 1, 16);
     // The setting is saved with the run, so it must say what was decided.
     if (!given(command, "periodic")) s->periodic = t->data.periodic || c->periodic;
     c->periodic = s->periodic;
@@ -100,6 +102,5 @@ Job *field_job(Job base, const VitConfig *config, Error *error) {
     c->image = trajectories_shape(&t->data);
     c->channels = t->data.channels;
     if (!c->patch && c->kind == VIT_PLAIN) c->patch = plain_patch(t->data.side);
-    transitions_statistics(c, &t->train.transitions);
-    return &t->job;
+    return transitions_statistics(c, &t->train.transitions, error) ? &t->job : NULL;
 }

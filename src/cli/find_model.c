@@ -3,6 +3,7 @@
 #include "cli/settings.h"
 #include "cli/terminal.h"
 #include "nn/folder.h"
+#include "train/run.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -63,6 +64,7 @@ static void check_yarn(const char *folder) {
 
 const char *find_model(const Command *command, const char *name, Error *error) {
     const char *folder = find_folder(command, name, error);
-    if (folder) check_yarn(folder);
+    if (!folder || !run_is_readable(folder, error)) return NULL;
+    check_yarn(folder);
     return folder;
 }

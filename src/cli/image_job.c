@@ -1,6 +1,6 @@
 // Training on images: the data set and its split, the working size, and the vision transformer.
-#include "base/files.h"
 #include "base/machine.h"
+#include "base/text_file.h"
 #include "cli/job.h"
 #include "cli/terminal.h"
 
@@ -59,21 +59,26 @@ static bool change_size(VitConfig *c, const Settings *s, Error *error) {
     return !s->image_size || image_size_parse(&c->image, s->image_size, c->image, error);
 }
 
-// Refuses a size before any image is read at it.
+// Refuses a size before any image is read at it, by planning the least model that may be chosen.
 static bool check_size(ImageJob *t, Error *error) {
     SCOPED_ARENA(scratch);
-    const Command *command = t->job.command;
-    VitConfig *c = &t->config;
-    int64_t batch =
-        command->settings->recipe.batch_size ? command->settings->recipe.batch_size : t->job.batch_size;
-    if (!memory_check(sizeof(float) * (double)batch * (double)image_value_count(c->image),
+    Settings *s = t->job.command->settings;
+    const StackConfig open = s->stack;
+    const int64_t batch =
+        ceil_div(s->recipe.batch_size ? s->recipe.batch_size : t->job.batch_size, ranks.count);
+    if (!memory_check(sizeof(float) * (double)batch * (double)image_value_count(t->config.image),
                       "a batch of images of this size", "choose a smaller --image-size or --batch-size",
                       error))
         return false;
-    if (c->kind == VIT_PLAIN) return patches_check(c->image, c->patch, error);
-    const Vit *vit = create_vit(&scratch, *c, &t->job, error);
-    if (vit) c->patch = vit->config.patch;
-    return vit;
+    if (t->config.kind == VIT_PLAIN && !t->job.weights_from) fill_shape_at(&s->stack, NARROWEST_WIDTH);
+    Vit *vit = create_vit(&scratch, t->config, &t->job, error);
+    s->stack = open;
+    if (!vit) return false;
+    t->config.patch = vit->config.patch;
+    Capacity capacity = vit_capacity(vit);
+    capacity.sequences = batch;
+    capacity.training = true;
+    return model_plan(&vit->model, &scratch, capacity, 0, error);
 }
 
 static bool has_arrays(Arena *arena, const char *path) {
@@ -90,6 +95,15 @@ static bool same_classes(Strings a, Strings b) {
     return a.count == b.count;
 }
 
+// They go into config.json.
+static bool check_class_names(const Dataset *data, Error *error) {
+    EACH (name, data->class_names)
+        if ((*name)[utf8_valid_prefix(*name, (int64_t)strlen(*name))])
+            return FAIL(error, "%s: the name of the class '%s' is not UTF-8; rename its folder",
+                        data->source.path, *name);
+    return true;
+}
+
 static bool open_data(ImageJob *t, Error *error) {
     const Command *command = t->job.command;
     Settings *s = command->settings;
@@ -99,7 +113,8 @@ static bool open_data(ImageJob *t, Error *error) {
         return FAIL(error,
                     "%s. If these are fields to predict, declare their types, as in --channels vector,scalar",
                     arena_format(command->arena, "%s", error->message));
-    if (!data || !(t->job.weights_from ? change_size(c, s, error) : choose_size(c, data->shape, s, error)))
+    if (!data || !check_class_names(data, error) ||
+        !(t->job.weights_from ? change_size(c, s, error) : choose_size(c, data->shape, s, error)))
         return false;
     t->job.data_hash = dataset_hash(data);
     c->new_classes = t->job.weights_from && !same_classes(c->classes, data->class_names);

@@ -1,12 +1,22 @@
 // Tokenizers, text and images, as the options name them.
 #include "cli/inputs.h"
 
+#include "base/input.h"
 #include "cli/terminal.h"
+#include "vision/predict.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
-#include <sys/stat.h>
+
+bool refuse_pipes(Strings paths, const char *after, const char *remedy, Error *error) {
+    for (int64_t i = 0; i < paths.count; i++)
+        if (input_is_pipe(paths.items[i]))
+            return FAIL_USAGE(error,
+                              "%s is a pipe, which cannot be read again once %s; save it as a file, or %s",
+                              paths.items[i], after, remedy);
+    return true;
+}
 
 const Tokenizer *named_tokenizer(const Command *command, Error *error) {
     const char *name = command->settings->tokenizer;
@@ -14,8 +24,11 @@ const Tokenizer *named_tokenizer(const Command *command, Error *error) {
         error_set(error, true, "name the tokenizer: bytes, its file, or a run's folder");
         return NULL;
     }
-    return strcmp(name, "bytes") == 0 ? tokenizer_bytes(command->arena)
-                                      : tokenizer_load(command->arena, name, error);
+    if (strcmp(name, "bytes") == 0) return tokenizer_bytes(command->arena);
+    if (path_exists(name)) return tokenizer_load(command->arena, name, error);
+    error_set(error, false,
+              "the tokenizer %s does not exist; give bytes, a tokenizer's file, or a folder with one", name);
+    return NULL;
 }
 
 const Tokenizer *choose_tokenizer(const Command *command, double held_out, Error *error) {
@@ -25,15 +38,9 @@ const Tokenizer *choose_tokenizer(const Command *command, double held_out, Error
             return NULL;
         return named_tokenizer(command, error);
     }
-    struct stat status;
-    for (int64_t i = 0; i < s->data.count && command->options->command != TOKENIZER_TRAIN; i++)
-        if (stat(s->data.items[i], &status) == 0 && S_ISFIFO(status.st_mode)) {
-            error_set(error, true,
-                      "%s is a pipe, which cannot be read again after training a tokenizer; save it as a "
-                      "file, or give --tokenizer",
-                      s->data.items[i]);
-            return NULL;
-        }
+    if (command->options->command != TOKENIZER_TRAIN &&
+        !refuse_pipes(s->data, "a tokenizer is trained", "give --tokenizer", error))
+        return NULL;
     note("Training a tokenizer");
     return tokenizer_train(command->arena, &(TokenizerTraining){s->data, s->vocab_size, .held_out = held_out},
                            error);
@@ -71,6 +78,13 @@ Dataset *open_images(const Command *command, Strings paths, Error *error) {
     return data;
 }
 
+// For data that has no split to test on.
+static void note_unsplit(const Command *command) {
+    if (!given(command, "from") && !given(command, "to"))
+        note("This is all of the data. If the model was trained on it, give other --data, or --from 0.95 for "
+             "what training holds out by default");
+}
+
 bool open_test_images(Images *images, const Command *command, int64_t most, Error *error) {
     const Settings *s = command->settings;
     const Dataset *data = images->dataset = open_images(command, s->data, error);
@@ -83,6 +97,7 @@ bool open_test_images(Images *images, const Command *command, int64_t most, Erro
     if (most) end = min64(end, first + most);
     if (end <= first)
         return FAIL(error, "none of the %" PRId64 " images lies from --from to --to; widen them", count);
+    if (!data->test.count) note_unsplit(command);
     if (end - first < count) images->split = split_part(command->arena, &images->split, first, end - first);
     return true;
 }
@@ -95,4 +110,18 @@ bool open_fields(Trajectories *data, const Command *command, Strings paths, cons
     if (!options.channels && known->count && !trajectories_declared(paths.items[0]))
         options.channels = channels_text(command->arena, known);
     return trajectories_open(data, command->arena, paths, options, error);
+}
+
+bool open_test_fields(Trajectories *data, TrajectoryList *list, const Command *command, Vit *vit,
+                      Error *error) {
+    const Settings *s = command->settings;
+    if (!open_fields(data, command, s->data, &vit->config.channels, error) ||
+        !vit_fit_fields(vit, data, error) || !trajectories_to_test(list, data, s->from, s->to, error))
+        return false;
+    if (!image_shape_equal(vit->image, vit->config.image))
+        note("The model was trained on %s, and this grid is %s. It works in cells, so it suits a larger or "
+             "smaller domain, but not another spacing",
+             image_size_text(command->arena, vit->config.image), image_size_text(command->arena, vit->image));
+    if (!data->test.count && !data->validation.count) note_unsplit(command);
+    return true;
 }

@@ -5,6 +5,9 @@
 #include "tokenizer/corpus.h"
 #include "vision/trajectories.h"
 
+// Fails on a pipe, "which cannot be read again once <after>; save it as a file, or <remedy>".
+bool refuse_pipes(Strings paths, const char *after, const char *remedy, Error *error);
+
 const Tokenizer *named_tokenizer(const Command *command, Error *error);
 
 // By --tokenizer; if it names none, one trained on --data without its last share `held_out`.
@@ -21,3 +24,8 @@ bool open_test_images(Images *images, const Command *command, int64_t most, Erro
 // Likewise the order of the grid's axes.
 bool open_fields(Trajectories *data, const Command *command, Strings paths, const Channels *known,
                  Error *error);
+
+// Sizes the model for --data, and lists its test split, its validation split, or its part from --from to
+// --to.
+bool open_test_fields(Trajectories *data, TrajectoryList *list, const Command *command, Vit *vit,
+                      Error *error);

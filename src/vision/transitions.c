@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-enum { HASHED_TRANSITIONS = 16, STATISTICS_VALUES = 1 << 23 };
+enum { STATISTICS_VALUES = 1 << 23 };
 
 Transitions transitions_of(Arena *arena, const Trajectories *data, TrajectoryList list) {
     Transitions t = {data, list, .ends = NEW(arena, int64_t, list.count)};
@@ -35,12 +35,13 @@ static void read_sample(float *pair, const Transitions *t, int64_t draw) {
 
 uint64_t transitions_hash(uint64_t hash, const Transitions *t) {
     SCOPED_ARENA(scratch);
-    float *pair = NEW(&scratch, float, 2 * frame_values(t));
+    float *frame = NEW(&scratch, float, frame_values(t));
     hash = hash_bytes(hash, t->ends, t->list.count * (int64_t)sizeof *t->ends);
-    for (int64_t i = 0; i < min64(t->count, HASHED_TRANSITIONS); i++) {
-        read_sample(pair, t, i);
-        hash = hash_bytes(hash, pair, 2 * frame_values(t) * (int64_t)sizeof *pair);
-    }
+    for (int64_t i = 0; i < t->list.count; i++)
+        for (int64_t number = 0; number < t->list.items[i].frames; number++) {
+            trajectory_frame(frame, t->data, t->list.items + i, number);
+            hash = hash_bytes(hash, frame, frame_values(t) * (int64_t)sizeof *frame);
+        }
     return hash;
 }
 
@@ -50,39 +51,57 @@ typedef struct {
     double origin, sum, squares, changes;
 } Moments;
 
-void transitions_statistics(VitConfig *c, const Transitions *t) {
+static void add_moments(Moments *m, const Quantity *q, const float *pair, const Transitions *t) {
+    const int64_t values = frame_values(t);
+    for (int64_t cell = q->first; cell < values; cell += t->data->channels.width)
+        for (int64_t at = cell; at < cell + q->width; at++) {
+            double value = pair[at] - m->origin, change = (double)pair[values + at] - pair[at];
+            *m = (Moments){m->origin, m->sum + value, m->squares + value * value,
+                           m->changes + change * change};
+        }
+}
+
+static const Quantity *first_unchanged(const Channels *channels, const Moments *moments) {
+    for (int64_t i = 0; i < channels->count; i++)
+        if (!channels->quantities[i].input_only && !moments[i].changes) return channels->quantities + i;
+    return NULL;
+}
+
+// A scale must follow the data's units, so where there is no spread, the change or the value stands in.
+static void set_scales(VitConfig *c, const Quantity *q, Moments m, double count) {
+    double offset = q->type == CHANNEL_SCALAR ? m.sum / count : 0;
+    float mean = (float)(m.origin + offset),
+          deviation = (float)sqrt(fmax(m.squares / count - offset * offset, 0)),
+          change = (float)sqrt(m.changes / count);
+    if (!isnormal(deviation)) deviation = isnormal(change) ? change : isnormal(mean) ? fabsf(mean) : 1;
+    for (int64_t channel = q->first; channel < q->first + q->width; channel++) {
+        c->mean[channel] = mean;
+        c->deviation[channel] = deviation;
+        c->change[channel] = isnormal(change) ? change : deviation;
+    }
+}
+
+bool transitions_statistics(VitConfig *c, const Transitions *t, Error *error) {
     SCOPED_ARENA(scratch);
     const Channels *channels = &t->data->channels;
-    int64_t values = frame_values(t), samples = min64(t->count, max64(8, STATISTICS_VALUES / values));
-    float *pair = NEW(&scratch, float, 2 * values);
+    int64_t samples = 0, least = max64(8, STATISTICS_VALUES / frame_values(t));
+    float *pair = NEW(&scratch, float, 2 * frame_values(t));
     Moments moments[MAX_QUANTITIES] = {0};
-    for (int64_t sample = 0; sample < samples; sample++) {
-        read_sample(pair, t, sample);
+    for (; samples < t->count && (samples < least || first_unchanged(channels, moments)); samples++) {
+        read_sample(pair, t, samples);
         for (int64_t i = 0; i < channels->count; i++) {
             const Quantity *q = channels->quantities + i;
-            Moments *m = moments + i;
-            if (sample == 0 && q->type == CHANNEL_SCALAR) m->origin = pair[q->first];
-            for (int64_t cell = q->first; cell < values; cell += channels->width)
-                for (int64_t at = cell; at < cell + q->width; at++) {
-                    double value = pair[at] - m->origin, change = (double)pair[values + at] - pair[at];
-                    *m = (Moments){m->origin, m->sum + value, m->squares + value * value,
-                                   m->changes + change * change};
-                }
+            if (samples == 0 && q->type == CHANNEL_SCALAR) moments[i].origin = pair[q->first];
+            add_moments(moments + i, q, pair, t);
         }
     }
-    for (int64_t i = 0; i < channels->count; i++) {
-        const Quantity *q = channels->quantities + i;
-        const Moments m = moments[i];
-        double count = (double)(samples * t->data->cells * q->width),
-               offset = q->type == CHANNEL_SCALAR ? m.sum / count : 0;
-        float deviation = (float)sqrt(fmax(m.squares / count - offset * offset, 0)),
-              change = (float)sqrt(m.changes / count);
-        for (int64_t channel = q->first; channel < q->first + q->width; channel++) {
-            c->mean[channel] = (float)(m.origin + offset);
-            c->deviation[channel] = isnormal(deviation) ? deviation : 1;
-            c->change[channel] = isnormal(change) ? change : c->deviation[channel];
-        }
-    }
+    for (const Quantity *q = channels->quantities; q < channels->quantities + channels->count; q++)
+        set_scales(c, q, moments[q - channels->quantities], (double)(samples * t->data->cells * q->width));
+    const Quantity *still = first_unchanged(channels, moments);
+    return !still || FAIL(error,
+                          "the channel %s never changes from one frame to the next, so there is nothing to "
+                          "predict; declare it in --channels as %s:%s:input, or check --npy-layout",
+                          still->name, still->name, choice_name(&scratch, CHANNEL_TYPE_NAMES, still->type));
 }
 
 typedef struct {

@@ -13,12 +13,13 @@ typedef struct {
 Transitions transitions_of(Arena *arena, const Trajectories *data, TrajectoryList list);
 void transition_read(float *now, float *next, const Transitions *transitions, int64_t index);
 
-// Covers their number and a sample of their values.
+// Covers their number and all of their values.
 uint64_t transitions_hash(uint64_t hash, const Transitions *transitions);
 
 // Sets mean, deviation and change from a sample. The channels of a quantity share their scales, and only a
-// true scalar has a mean, so that normalising commutes with turning.
-void transitions_statistics(VitConfig *config, const Transitions *transitions);
+// true scalar has a mean, so that normalising commutes with turning. Fails on a quantity to predict that
+// never changes, since its errors would have no scale.
+bool transitions_statistics(VitConfig *config, const Transitions *transitions, Error *error);
 
 typedef struct {
     const Vit *vit;
