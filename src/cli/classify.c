@@ -46,21 +46,25 @@ static void print_classes(void *context, const Batch *batch) {
     }
 }
 
+static bool add_images(Strings *paths, Arena *arena, const char *named, Error *error) {
+    Strings found = {0};
+    const int64_t before = paths->count;
+    if (!folder_walk(&found, arena, named, error)) return false;
+    EACH (path, found)
+        if (strcmp(*path, named) == 0 || is_picture_in(named, *path) || path_has_ending(*path, ".npy"))
+            PUSH(arena, *paths, *path);
+    return paths->count > before || FAIL(error, "%s holds no image; give PNG, JPEG or .npy files", named);
+}
+
 bool command_classify(Command *command, Error *error) {
     const Settings *s = command->settings;
     Arena *arena = command->arena;
+    if (!s->files.count) return FAIL_USAGE(error, "name at least one image: phasor classify MODEL IMAGE...");
     Strings paths = {0};
-    for (int64_t i = 0; i < s->files.count; i++) {
-        const char *named = s->files.items[i];
-        Strings found = {0};
-        if (!folder_walk(&found, arena, named, error)) return false;
-        for (const char **path = found.items; path < found.items + found.count; path++)
-            if (strcmp(*path, named) == 0 || is_picture_in(named, *path) || path_has_ending(*path, ".npy"))
-                PUSH(arena, paths, *path);
-    }
-    if (!paths.count) return FAIL_USAGE(error, "name at least one image: phasor classify MODEL IMAGE...");
     Vit *vit = load_classifier(command, error);
     if (!vit) return false;
+    EACH (named, s->files)
+        if (!add_images(&paths, arena, *named, error)) return false;
     Split files = {paths.count, NEW(arena, int32_t, paths.count), .paths = paths.items};
     Source *source = images_source(arena, &(Images){vit, NEW(arena, Dataset, 1), .split = files});
     source->capacity.logits = vit->config.classes.count;

@@ -1,9 +1,12 @@
 // phasor generate
+#include "base/text_file.h"
 #include "cli/settings.h"
 #include "cli/terminal.h"
 
 #include <inttypes.h>
 #include <string.h>
+
+enum { MAX_PROMPT_BYTES = 1 << 26 };
 
 // Prints text as it becomes whole. Decoding starts a few tokens back, since a token's text can depend on
 // them.
@@ -29,12 +32,22 @@ static void emit(void *context, const Ids *ids) {
 
 static double speed(Pace pace) { return pace.tokens ? (double)pace.tokens / pace.seconds : 0; }
 
+static bool read_prompt(Bytes *prompt, const Command *command, Error *error) {
+    const Settings *s = command->settings;
+    *prompt = (Bytes){(const uint8_t *)s->prompt, (int64_t)strlen(s->prompt)};
+    return !s->prompt_file ||
+           (refuse_options(command, "prompt", "with --prompt-file", error) &&
+            text_file_read(prompt, command->arena, s->prompt_file, MAX_PROMPT_BYTES, error));
+}
+
 bool command_generate(Command *command, Error *error) {
     Settings *s = command->settings;
     Arena *arena = command->arena;
+    Bytes typed;
+    if (!read_prompt(&typed, command, error)) return false;
     Llm *llm = llm_load(arena, command->backend, s->model, &s->position.scaling, error);
     Ids ids = {0};
-    if (!llm || !llm_encode(llm, &ids, arena, s->prompt, (int64_t)strlen(s->prompt), true, error))
+    if (!llm || !llm_encode(llm, &ids, arena, (const char *)typed.data, typed.size, true, error))
         return false;
     int64_t prompt = ids.count,
             prompt_bytes = tokenizer_decode(llm->tokenizer, arena, ids.items, prompt).size;

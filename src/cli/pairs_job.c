@@ -151,7 +151,8 @@ bool open_pairs(TextJob *t, Error *error) {
     Settings *s = command->settings;
     Arena *arena = command->arena;
     Strings train_files = {0}, validation_files = {0};
-    if (!refuse_options(command, "max-digits probe-items mask-documents raw-tokens", "to input/output rows",
+    if (!refuse_pipes(s->data, "the kind of its rows is known", "run `prepare` on it", error) ||
+        !refuse_options(command, "max-digits probe-items mask-documents raw-tokens", "to input/output rows",
                         error) ||
         !find_files(&train_files, &validation_files, command, error))
         return false;

@@ -38,7 +38,8 @@ bool command_score(Command *command, Error *error) {
         int status = -1;
         while (lines && (status = json_lines_next(lines, &row, error)) > 0) {
             Ids ids = {0};
-            if (!read_ids(&ids, arena, llm, row.value, error))
+            if (!read_ids(&ids, arena, llm, row.value, error) ||
+                !positions_check_length(&llm->positions, ids.count - 1, error))
                 return FAIL_AT(error, "%s, line %" PRId64, row.path, row.line);
             PUSH(arena, rows, (Scored){ids, .first_target = 1});
         }

@@ -1,82 +1,112 @@
 // phasor tokenizer train, encode and decode.
+#include "base/lock.h"
+#include "base/text_file.h"
 #include "cli/inputs.h"
 #include "cli/terminal.h"
-#include "tokenizer/text.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
+enum { MAX_ID_BYTES = 1 << 28 }; // on standard input
+
+static bool may_save(const Settings *s, Error *error) {
+    return s->overwrite || !tokenizer_in_folder(s->out) ||
+           FAIL(error, "%s already holds a tokenizer; choose another --out, or pass --overwrite", s->out);
+}
+
 bool command_tokenizer_train(Command *command, Error *error) {
     const Settings *s = command->settings;
     if (!s->data.count || !s->out) return FAIL_USAGE(error, "give --data PATH and --out DIR");
-    if (!folder_is_writable(s->out, error)) return false;
-    if (tokenizer_in_folder(s->out) && !s->overwrite)
-        return FAIL(error, "%s already holds a tokenizer; choose another --out, or pass --overwrite", s->out);
+    if (!folder_is_writable(s->out, error) || !may_save(s, error)) return false;
     const Tokenizer *tokenizer = choose_tokenizer(command, 0, error);
-    if (!tokenizer || !tokenizer_save(tokenizer, s->out, error)) return false;
+    if (!tokenizer || !folder_lock(command->arena, s->out, error) || !may_save(s, error) ||
+        !tokenizer_save(tokenizer, s->out, error))
+        return false;
     printf("Saved a tokenizer of %" PRId64 " tokens in %s\n", tokenizer->vocab_size, s->out);
     if (s->json) print_json(json_pack("{sI}", "vocab_size", (json_int_t)tokenizer->vocab_size));
     return true;
 }
 
-static bool encode_text(const Command *command, const Tokenizer *tokenizer, const char *text, int64_t size,
-                        json_t *all, Error *error) {
-    SCOPED_ARENA(scratch);
+// Prints ids as they come: a line for each document, or one JSON list.
+typedef struct {
+    bool json, begun;
+    const char *before; // the next id
+} Printer;
+
+static void print_id(void *context, int32_t id) {
+    Printer *p = context;
+    if (id == DOCUMENT_START) {
+        if (!p->begun && p->json) fputs("{\"ids\": [", stdout);
+        if (p->begun && !p->json) p->before = "\n";
+        p->begun = true;
+        return;
+    }
+    printf("%s%d", p->before, id);
+    p->before = p->json ? ", " : " ";
+}
+
+static bool encode_option(Printer *printer, const Command *command, const Tokenizer *tokenizer,
+                          Error *error) {
+    const char *text = command->settings->text;
     Ids ids = {0};
-    if (!tokenizer_encode(tokenizer, &ids, &scratch, text, size, error)) return false;
-    if (command->settings->json)
-        return json_array_extend(all, json_keep(&scratch, ids_json(ids.items, ids.count))) == 0;
-    for (int64_t i = 0; i < ids.count; i++) printf(i ? " %d" : "%d", ids.items[i]);
-    putchar('\n');
+    if (!refuse_options(command, "data", "with --text", error) ||
+        !tokenizer_encode(tokenizer, &ids, command->arena, text, (int64_t)strlen(text), error))
+        return false;
+    print_id(printer, DOCUMENT_START);
+    for (int64_t i = 0; i < ids.count; i++) print_id(printer, ids.items[i]);
     return true;
 }
 
-// A line of ids for each document.
-static bool encode_files(const Command *command, const Tokenizer *tokenizer, json_t *all, Error *error) {
-    TextReader *reader = text_open(command->arena, command->settings->data, error);
-    if (!reader) return false;
-    LIST(char) document = {0};
-    TextPart part;
-    for (int status; (status = text_next(reader, &part, error));) {
-        if (status < 0) return false;
-        if (document.count && part.starts_document) {
-            if (!encode_text(command, tokenizer, document.items, document.count, all, error)) return false;
-            document.count = 0;
-        }
-        memcpy(RESERVE(command->arena, document, part.size) + document.count, part.text, part.size);
-        document.count += part.size;
-    }
-    return encode_text(command, tokenizer, document.items, document.count, all, error);
+bool command_encode(Command *command, Error *error) {
+    const Settings *s = command->settings;
+    CorpusSource source = {s->data, .tokenizer = named_tokenizer(command, error)};
+    if (!source.tokenizer) return false;
+    if (!s->data.count) PUSH(command->arena, source.paths, "/dev/stdin");
+    Printer printer = {s->json, .before = ""};
+    if (!(s->text ? encode_option(&printer, command, source.tokenizer, error)
+                  : corpus_each_token(&source, print_id, &printer, error)))
+        return false;
+    puts(s->json ? "]}" : "");
+    return true;
 }
 
-bool command_encode(Command *command, Error *error) {
-    Settings *s = command->settings;
-    const Tokenizer *tokenizer = named_tokenizer(command, error);
-    if (!tokenizer) return false;
-    json_t *all = json_keep(command->arena, json_array());
-    if (!s->text && !s->data.count) PUSH(command->arena, s->data, "/dev/stdin");
-    if (s->text && !encode_text(command, tokenizer, s->text, (int64_t)strlen(s->text), all, error))
-        return false;
-    if (s->data.count && !encode_files(command, tokenizer, all, error)) return false;
-    if (s->json) print_json(json_pack("{sO}", "ids", all));
+// `line` counts the lines that it passes.
+static bool read_ids(Ids *ids, int64_t *line, Arena *arena, const char *text, int64_t vocab_size,
+                     Error *error) {
+    static const char SPACE[] = " \t\r\n";
+    while (*text) {
+        int64_t length = (int64_t)strcspn(text, SPACE);
+        if (!length) {
+            *line += *text++ == '\n';
+            continue;
+        }
+        char *end;
+        int64_t id = strtoll(text, &end, 10);
+        if (end != text + length || id < 0 || id >= vocab_size)
+            return FAIL(error,
+                        "'%.*s' is not a token id; give numbers from 0 to %" PRId64 ", separated by spaces",
+                        (int)min64(length, 30), text, vocab_size - 1);
+        PUSH(arena, *ids, (int32_t)id);
+        text = end;
+    }
     return true;
 }
 
 bool command_decode(Command *command, Error *error) {
     const Tokenizer *tokenizer = named_tokenizer(command, error);
     if (!tokenizer) return false;
+    const Strings words = command->settings->files;
     Ids ids = {0};
-    Strings given_ids = command->settings->files;
-    char typed[32], *end;
-    for (int64_t i = 0; given_ids.count ? i < given_ids.count : scanf("%31s", typed) == 1; i++) {
-        const char *word = given_ids.count ? given_ids.items[i] : typed;
-        int64_t id = strtoll(word, &end, 10);
-        if (*end || end == word || id < 0 || id >= tokenizer->vocab_size)
-            return FAIL(error,
-                        "'%.30s' is not a token id; give numbers from 0 to %" PRId64 ", separated by spaces",
-                        word, tokenizer->vocab_size - 1);
-        PUSH(command->arena, ids, (int32_t)id);
+    int64_t line = 1;
+    EACH (word, words)
+        if (!read_ids(&ids, &line, command->arena, *word, tokenizer->vocab_size, error))
+            return error->usage = true, false;
+    if (!words.count) {
+        Bytes typed;
+        if (!text_file_read(&typed, command->arena, "/dev/stdin", MAX_ID_BYTES, error)) return false;
+        if (!read_ids(&ids, &line, command->arena, (const char *)typed.data, tokenizer->vocab_size, error))
+            return FAIL_AT(error, "/dev/stdin, line %" PRId64, line);
     }
     Bytes text = tokenizer_decode(tokenizer, command->arena, ids.items, ids.count);
     if (command->settings->json)

@@ -1,4 +1,5 @@
 // Finds the files of input/output rows, and reads their fields.
+#include "base/input.h"
 #include "base/zip.h"
 #include "llm/pairs.h"
 
@@ -15,20 +16,29 @@ const char *split_file(Arena *arena, const char *path, const char *split, Error 
     return NULL;
 }
 
-static bool begins_with_pair(const char *path, const char *split) {
+static bool begins_with_pair(const char *file) {
     SCOPED_ARENA(scratch);
-    Error ignored; // whoever reads the file reports it
-    const char *file = split_file(&scratch, path, split, &ignored);
-    JsonLines *lines = file && path_is_json_lines(file) ? json_lines_open(&scratch, file, &ignored) : NULL;
+    Error ignored;                        // whoever reads the file reports it
+    if (input_is_pipe(file)) return true; // a look would use it up, and open_pairs says so
+    JsonLines *lines = json_lines_open(&scratch, file, &ignored);
     JsonRow row;
     return lines && json_lines_next(lines, &row, &ignored) > 0 && !json_member(row.value, "text") &&
            (json_member(row.value, "input") || json_member(row.value, "output"));
 }
 
-// A task's folder without a train split must not pass for a folder of text.
+// A folder of such rows must not pass for a folder of text, even if it has no train split.
 bool holds_pairs(const char *path) {
-    return path_has_ending(path, ".zip") || begins_with_pair(path, "train") ||
-           begins_with_pair(path, "validation");
+    SCOPED_ARENA(scratch);
+    if (path_has_ending(path, ".zip") && !path_is_folder(path)) return true;
+    Strings files = {0};
+    const char *train = split_file(&scratch, path, "train", &(Error){0});
+    if (train)
+        PUSH(&scratch, files, train);
+    else
+        folder_list(&files, &scratch, path, &(Error){0});
+    EACH (file, files)
+        if (path_is_json_lines(*file) && begins_with_pair(*file)) return true;
+    return false;
 }
 
 static bool read_fields(PairRow *row, Arena *arena, const json_t *object, Error *error) {

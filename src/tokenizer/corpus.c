@@ -85,6 +85,31 @@ static bool encode_text(Corpus *corpus, Arena *arena, const CorpusSource *source
     return true;
 }
 
+typedef struct {
+    Tokenizer marked; // with one more token, to begin documents
+    void (*take)(void *context, int32_t token);
+    void *context;
+} Relay;
+
+static bool relay_tokens(void *context, const uint8_t *tokens, int64_t count, UNUSED Error *error) {
+    const Relay *r = context;
+    for (int64_t i = 0; i < count; i++) {
+        int32_t token =
+            token_width(&r->marked) == 2 ? ((const uint16_t *)tokens)[i] : ((const int32_t *)tokens)[i];
+        r->take(r->context, token == r->marked.bos ? DOCUMENT_START : token);
+    }
+    return true;
+}
+
+bool corpus_each_token(const CorpusSource *source, void (*take)(void *context, int32_t token), void *context,
+                       Error *error) {
+    Relay relay = {*source->tokenizer, take, context};
+    relay.marked.bos = (int32_t)relay.marked.vocab_size++;
+    return stream_tokens(&(CorpusTotals){0},
+                         &(TokenStream){source->paths, &relay.marked, source->threads, relay_tokens, &relay},
+                         error);
+}
+
 static const CorpusPiece *piece_at(const Corpus *corpus, int64_t index) {
     int64_t low = 0, high = corpus->pieces.count;
     while (high - low > 1) {
@@ -114,7 +139,7 @@ void corpus_read(const Corpus *corpus, int32_t *out, int64_t start, int64_t coun
 
 // One pass finds the hash, the largest token and the first that is out of range.
 static bool check_tokens(Corpus *corpus, int threads, Error *error) {
-    if (corpus->count == 0) return FAIL(error, "the data has no tokens; make it again");
+    if (corpus->count == 0) return FAIL(error, "%s has no tokens; make it again", piece_at(corpus, 0)->path);
     uint32_t limit = corpus->vocab_size ? corpus->vocab_size : MAX_VOCAB_SIZE, largest = 0;
     uint64_t hash = 0;
     int64_t first_bad = INT64_MAX;

@@ -35,6 +35,12 @@ void corpus_read(const Corpus *corpus, int32_t *out, int64_t start, int64_t coun
 // Of every token, however they are stored.
 static inline uint64_t corpus_hash(const Corpus *corpus) { return corpus->hash; }
 
+// Encodes the source's text in bounded memory, and hands over each token in turn. DOCUMENT_START stands for
+// the separator, even where the tokenizer has none.
+enum { DOCUMENT_START = -1 };
+bool corpus_each_token(const CorpusSource *source, void (*take)(void *context, int32_t token), void *context,
+                       Error *error);
+
 typedef struct {
     bool shards;                  // else text
     const char *tokenizer_folder; // the tokenizer stored beside the shards, for tokenizer_load; or NULL
