@@ -222,7 +222,7 @@ static void bad_input_gets_one_line(void **state) {
         assert_stopped(phasor(&arena, "%s", cases[i].command), cases[i].status, cases[i].words);
     // Before the note on the data, and so before any image is read at that size.
     assert_refused(
-        phasor(&arena, "train --model frame-vit --data bars --image-size 2048 --batch-size 1 --dim 4096"), 1,
+        phasor(&arena, "train --model frame-vit --data bars --image-size 8192 --batch-size 1 --dim 1024"), 1,
         "even one image or frame is too large");
     assert_false(path_exists("runs"));
     (void)state;

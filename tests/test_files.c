@@ -150,6 +150,18 @@ static void rows_never_pass_for_prose(UNUSED void **state) {
     assert_stopped(phasor(&arena, "train --init lm --data parts"), 1, "has no train.jsonl");
 }
 
+static void long_lines_are_read_or_refused_by_name(UNUSED void **state) {
+    const char *words = arena_format(&arena, "%*s", 1 << 20, "x");
+    scratch_text(&arena, ".", "long.jsonl",
+                 arena_format(&arena, "{\"id\": 1, \"input\": \"%s\", \"output\": \"%s.\"}", words, words));
+    assert_contains(OK("prepare --tokenizer bytes --data long.jsonl --out long").out, "2097155 tokens");
+    assert_refused(phasor(&arena, "eval scrolls --task qmsum --data long.jsonl --predictions answers.json"),
+                   1, "long.jsonl, line 1: \"output\" is over the limit");
+    scratch_text(&arena, ".", "long.json", arena_format(&arena, "{\"b\": \"%s.\"}", words));
+    assert_refused(phasor(&arena, "eval scrolls --task qmsum --data pairs.jsonl --predictions long.json"), 1,
+                   "'b' is over the limit");
+}
+
 static void any_path_stays_text_in_a_study(UNUSED void **state) {
 #define ODD "-é, \"%s\" <b>"
     Error error;
@@ -189,6 +201,7 @@ int main(void) {
         cmocka_unit_test(the_vocabulary_follows_the_text_and_not_the_file),
         cmocka_unit_test(each_document_gets_a_line_of_ids),
         cmocka_unit_test(rows_never_pass_for_prose),
+        cmocka_unit_test(long_lines_are_read_or_refused_by_name),
         cmocka_unit_test(any_path_stays_text_in_a_study),
         cmocka_unit_test(class_folders_may_have_any_name_and_stray_files),
     };

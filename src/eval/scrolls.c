@@ -63,6 +63,8 @@ static bool add_example(ScrollsSet *set, Arena *arena, const PairFormat *format,
 static bool add_row(ScrollsSet *set, Arena *arena, const PairFormat *format, int64_t most, const PairRow *row,
                     Error *error) {
     if (!row->id) return FAIL(error, "no \"id\"; give every row one");
+    if (row->output.size > MAX_ANSWER_BYTES)
+        return FAIL(error, "\"output\" is over the limit of %d bytes; shorten it", MAX_ANSWER_BYTES);
     int64_t known = (int64_t)json_object_size(set->places);
     if (!known) set->labelled = row->output.size > 0; // test splits have none, or empty ones
     if (set->labelled ? !row->output.data : row->output.size > 0)

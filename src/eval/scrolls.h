@@ -15,6 +15,7 @@ typedef struct {
 } ScrollsTask;
 
 enum { SCROLLS_TASK_COUNT = 7 };
+enum { MAX_ANSWER_BYTES = 1 << 20 }; // ROUGE-L's time grows with the product of two lengths
 extern const ScrollsTask SCROLLS_TASKS[SCROLLS_TASK_COUNT];
 
 // The task whose name comes last in the path, or NULL.

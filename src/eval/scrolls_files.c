@@ -31,6 +31,9 @@ bool scrolls_read_predictions(ScrollsSet *set, Arena *arena, const char *path, E
     int64_t missing = 0, extra = 0;
     for (Example *e = set->examples.items; e < set->examples.items + set->examples.count; e++) {
         e->prediction = string_bytes(json_object_get(answers, e->id));
+        if (e->prediction.size > MAX_ANSWER_BYTES)
+            return FAIL(error, "%s: the prediction for id '%.100s' is over the limit of %d bytes; shorten it",
+                        path, e->id, MAX_ANSWER_BYTES);
         if (!e->prediction.data && !missing++) first_missing = e->id;
     }
     json_object_foreach (answers, id, value) {
