@@ -12,8 +12,7 @@ json_t *json_keep(Arena *arena, json_t *value) {
     return value;
 }
 
-// Jansson takes up to 75 times a text's size, so the values are counted first.
-static bool check_extent(Bytes text, const char *where, Error *error) {
+bool json_check_extent(Bytes text, Error *error) {
     int64_t values = 0, depth = 0;
     bool quoted = false;
     for (int64_t i = 0; i < text.size; i++) {
@@ -25,7 +24,7 @@ static bool check_extent(Bytes text, const char *where, Error *error) {
         depth += opens - (c == ']' || c == '}');
         values += opens || c == ',';
         if (depth > JSON_MAX_DEPTH || values > JSON_MAX_VALUES)
-            return FAIL(error, "%s is over the limit of %d %s; check that it is the right file", where,
+            return FAIL(error, "over the limit of %d %s; check that it is the right file",
                         depth > JSON_MAX_DEPTH ? JSON_MAX_DEPTH : JSON_MAX_VALUES,
                         depth > JSON_MAX_DEPTH ? "levels of nesting" : "JSON values");
     }
@@ -33,7 +32,7 @@ static bool check_extent(Bytes text, const char *where, Error *error) {
 }
 
 json_t *json_parse_object(Arena *arena, Bytes text, size_t flags, const char *where, Error *error) {
-    if (!check_extent(text, where, error)) return NULL;
+    if (!json_check_extent(text, error)) return error_locate(error, "%s", where), NULL;
     json_error_t fault;
     json_t *value = json_keep(arena, json_loadb((const char *)text.data, text.size, flags, &fault));
     if (json_is_object(value)) return value;
