@@ -6,6 +6,7 @@
 #include <archive.h>
 #include <archive_entry.h>
 #include <libgen.h>
+#include <locale.h>
 #include <string.h>
 
 struct Zipped {
@@ -33,7 +34,8 @@ static bool find_entry(Zipped *z, const char *name, Error *error) {
     if (archive_read_open_filename(z->archive, z->zip, 1 << 17)) return damaged(z, error);
     for (struct archive_entry *entry = NULL;;) {
         int status = archive_read_next_header(z->archive, &entry);
-        if (status == ARCHIVE_EOF) return FAIL(error, "%s has no %s in it", z->zip, name);
+        if (status == ARCHIVE_EOF)
+            return FAIL(error, "%s has no %s in it; unpack it, and name the file to use", z->zip, name);
         if (status < ARCHIVE_WARN) return damaged(z, error);
         const char *path = archive_entry_pathname(entry), *slash = path ? strrchr(path, '/') : NULL;
         if (path && strcmp(slash ? slash + 1 : path, name) == 0) return true;
@@ -44,7 +46,12 @@ Zipped *zipped_open(Arena *arena, const char *path, Error *error) {
     Zipped *z = NEW(arena, Zipped, 1);
     *z = (Zipped){archive_read_new(), .zip = zip_of(arena, path)};
     arena_defer(arena, release, z->archive);
-    return find_entry(z, strrchr(path, '/') + 1, error) ? z : NULL;
+    // libarchive gives names in the locale's encoding, and drops those that it cannot spell.
+    locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL), before = uselocale(utf8);
+    bool found = find_entry(z, strrchr(path, '/') + 1, error);
+    uselocale(before);
+    if (utf8) freelocale(utf8);
+    return found ? z : NULL;
 }
 
 int64_t zipped_read(Zipped *z, void *buffer, int64_t size, Error *error) {
