@@ -1,6 +1,8 @@
 // Checks JSON members against a list of fields.
 #include "base/fields.h"
 
+#include "base/options_rows.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -51,6 +53,18 @@ bool fields_read(const json_t *object, const Field *fields, int64_t count, Error
         if (!member && f->required) return FAIL(error, "%s is missing", f->key);
         if (member && !read_field(member, f, error)) return false;
     }
+    return true;
+}
+
+bool fields_known(const json_t *object, const char *known, Error *error) {
+    SCOPED_ARENA(scratch);
+    const char *key;
+    json_t *value;
+    if (!json_is_object(object)) return FAIL(error, "it must be a JSON object");
+    json_object_foreach ((json_t *)object, key, value)
+        if (choice_index(known, key) < 0)
+            return FAIL(error, "\"%.60s\" is not one of %s%s", key, known,
+                        suggest_nearest(&scratch, key, "", split_words(&scratch, known, "|")));
     return true;
 }
 

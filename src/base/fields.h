@@ -24,5 +24,8 @@ typedef struct {
 bool fields_read(const json_t *object, const Field *fields, int64_t count, Error *error);
 void fields_write(json_t *object, const Field *fields, int64_t count);
 
+// Fails on a member that is not among "a|b|c", for files that people type.
+bool fields_known(const json_t *object, const char *known, Error *error);
+
 int choice_index(const char *choices, const char *word); // or -1
 const char *choice_name(Arena *arena, const char *choices, int64_t index);

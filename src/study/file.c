@@ -41,18 +41,6 @@ void study_anchor_paths(json_t *json, const char *folder) {
     }
 }
 
-static bool check_members(const json_t *object, const char *known, Error *error) {
-    SCOPED_ARENA(scratch);
-    const char *key;
-    json_t *value;
-    if (!json_is_object(object)) return FAIL(error, "it must be a JSON object");
-    json_object_foreach ((json_t *)object, key, value)
-        if (choice_index(known, key) < 0)
-            return FAIL(error, "\"%.60s\" is not one of %s%s", key, known,
-                        suggest_nearest(&scratch, key, "", split_words(&scratch, known, "|")));
-    return true;
-}
-
 static bool is_word(const json_t *value) {
     return json_is_number(value) ||
            (json_is_string(value) && strlen(json_string_value(value)) == json_string_length(value));
@@ -209,7 +197,7 @@ static bool read_domain(Domain *d, Arena *arena, const json_t *json, const json_
     const Field fields[] = {{"name", FIELD_TEXT, (void *)&d->name, .required = true},
                             {"measure", FIELD_CHOICE, &d->measure, .choices = MEASURE_NAMES}};
     const json_t *arms = inherited(json, study, "arms"), *rates = inherited(json, study, "rates");
-    if (!check_members(json, "name|measure|train|eval|arms|pairs|rates", error) ||
+    if (!fields_known(json, "name|measure|train|eval|arms|pairs|rates", error) ||
         !fields_read(json, fields, COUNT(fields), error) || !check_name(d->name, error) ||
         !check_options(json_member(json, "train"), error) ||
         !check_options(json_member(json, "eval"), error) || !check_list(arms, "arms", MAX_ARMS, error) ||
@@ -247,7 +235,7 @@ bool study_read(Study *study, const json_t *json, Error *error) {
     const Field fields[] = {{"title", FIELD_TEXT, .value = (void *)&study->title},
                             {"seeds", FIELD_INTEGER, &study->seeds, 1, .high = MAX_SEEDS}};
     const json_t *domains = json_member(json, "domains");
-    if (!check_members(json, "title|seeds|train|arms|rates|domains", error) ||
+    if (!fields_known(json, "title|seeds|train|arms|rates|domains", error) ||
         !fields_read(json, fields, COUNT(fields), error) ||
         !check_options(json_member(json, "train"), error) ||
         !check_list(domains, "domains", MAX_DOMAINS, error))

@@ -23,6 +23,11 @@ bool trajectories_declared(const char *path) {
     return find_declaration(&arena, path);
 }
 
+static bool blame_declaration(const char *file, Error *error) {
+    error->usage = false;
+    return FAIL_AT(error, "%s", file);
+}
+
 // Fills in what the options leave open.
 static bool read_declaration(TrajectoryOptions *options, bool *periodic, Arena *arena, const char *path,
                              Error *error) {
@@ -33,7 +38,10 @@ static bool read_declaration(TrajectoryOptions *options, bool *periodic, Arena *
                                 {"layout", FIELD_TEXT, .value = &layout},
                                 {"periodic", FIELD_FLAG, .value = periodic}};
         if (!object) return false;
-        if (!fields_read(object, fields, COUNT(fields), error)) return FAIL_AT(error, "%s", file);
+        if (!fields_known(object, "channels|layout|periodic|simulation", error) ||
+            !fields_read(object, fields, COUNT(fields), error) ||
+            (channels && !options->channels && !channels_parse(&(Channels){0}, channels, 2, error)))
+            return blame_declaration(file, error);
     }
     if (!options->channels) options->channels = channels;
     if (!options->layout) options->layout = layout;
@@ -134,7 +142,8 @@ bool trajectories_open(Trajectories *data, Arena *arena, Strings paths, Trajecto
         if (!read_declaration(&own, &periodic, arena, path, error) ||
             !(path_is_folder(path) ? add_folder(data, &opened, arena, path, part, own, error)
                                    : add_file(data, split_named(data, part, ""), arena, path, own, error)))
-            return false;
+            return error->usage && own.layout != options.layout && !options.channels &&
+                   blame_declaration(find_declaration(arena, path), error);
         data->periodic &= periodic;
     }
     return true;
