@@ -61,6 +61,8 @@ int json_lines_next(JsonLines *lines, JsonRow *row, Error *error) {
             return -1;
         }
     } while (!lines->line.items[strspn(lines->line.items, " \t\r\n")]);
+    if (!json_check_extent((Bytes){(const uint8_t *)lines->line.items, lines->line.count}, error))
+        return error_locate(error, "%s, line %" PRId64, lines->row.path, lines->row.line), -1;
     json_error_t fault;
     lines->row.value = json_loadb(lines->line.items, lines->line.count, JSON_ALLOW_NUL, &fault);
     lines->any_rows = true;
