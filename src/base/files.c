@@ -130,7 +130,9 @@ bool folder_list(Strings *paths, Arena *arena, const char *folder, Error *error)
 
 bool folder_walk(Strings *files, Arena *arena, const char *path, Error *error) {
     struct stat status; // a loop of links ends here too, with ELOOP
-    if (stat(path, &status)) return FAIL(error, "cannot open %s: %s", path, strerror(errno));
+    if (stat(path, &status))
+        return FAIL(error, "cannot open %s: %s; %s", path, strerror(errno),
+                    strcmp(path, "-") == 0 ? "standard input is /dev/stdin" : "check the path");
     if (!S_ISDIR(status.st_mode)) {
         PUSH(arena, *files, path);
         return true;
@@ -151,6 +153,30 @@ bool file_remove(const char *path, Error *error) {
     return unlink(path) == 0 || errno == ENOENT || FAIL(error, "cannot remove %s: %s", path, strerror(errno));
 }
 
+// A stream keeps only that a write has failed, and errno is soon overwritten. This keeps the cause.
+typedef struct {
+    Output output;
+    int file, cause;
+} Sink;
+
+static ssize_t sink_write(void *context, const char *bytes, size_t size) {
+    Sink *sink = context;
+    size_t done = 0;
+    while (done < size && !sink->cause) {
+        ssize_t written = write(sink->file, bytes + done, size - done);
+        if (written < 0) sink->cause = errno;
+        if (written > 0) done += written;
+    }
+    if (sink->cause) errno = sink->cause;
+    return (ssize_t)done;
+}
+
+static int sink_seek(void *sink, off64_t *offset, int whence) {
+    return (*offset = lseek(((Sink *)sink)->file, *offset, whence)) < 0 ? -1 : 0;
+}
+
+static int sink_close(void *sink) { return close(((Sink *)sink)->file); }
+
 static void discard(void *resource) {
     Output *output = resource;
     if (output->stream) fclose(output->stream);
@@ -158,22 +184,26 @@ static void discard(void *resource) {
 }
 
 Output *output_open(Arena *arena, const char *path, Error *error) {
-    Output *output = NEW(arena, Output, 1);
+    Sink *sink = NEW(arena, Sink, 1);
+    Output *output = &sink->output;
     *output = (Output){.path = path, .partial = arena_format(arena, "%s.partial", path)};
-    output->stream = fopen(output->partial, "wb");
-    if (!output->stream) {
+    if ((sink->file = open(output->partial, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)) < 0) {
         file_write_failed(path, error);
         return NULL;
     }
+    output->stream = fopencookie(sink, "w", (cookie_io_functions_t){NULL, sink_write, sink_seek, sink_close});
+    if (!output->stream) out_of_memory();
     arena_defer(arena, discard, output);
     return output;
 }
 
 bool output_commit(Output *output, Error *error) {
-    FILE *stream = output->stream;
-    if (fflush(stream) || ferror(stream) || fsync(fileno(stream)) || rename(output->partial, output->path))
+    const Sink *sink = (const Sink *)output;
+    fflush(output->stream);
+    errno = sink->cause;
+    if (sink->cause || fsync(sink->file) || rename(output->partial, output->path))
         return file_write_failed(output->path, error);
-    fclose(stream);
+    fclose(output->stream);
     output->stream = NULL;
     output->partial = NULL;
     // The rename itself is durable once its folder is synced. Some file systems cannot do that.

@@ -279,14 +279,10 @@ static bool open_client(Download *d, Error *error) {
 // Downloads of one model take turns, and so can share one name for the file in progress.
 static bool fetch_in_turn(Download *d, Error *error) {
     if (is_offline()) return FAIL(error, "HF_HUB_OFFLINE is set; unset it to download the model");
-    Arena lock = {0};
-    if (!open_client(d, error)) return false;
+    if (!open_client(d, error) || !folder_lock_in_turn(d->arena, d->root, error)) return false;
     const char *blobs = path_join(d->arena, d->root, "blobs");
-    bool ok =
-        folder_lock_in_turn(&lock, d->root, error) && folder_create(blobs, error) && fetch_model(d, error);
-    bool empty = !ok && !d->commit && rmdir(blobs) == 0;
-    arena_free(&lock);
-    if (empty) rmdir(d->root); // a mistyped name leaves nothing behind
+    bool ok = folder_create(blobs, error) && fetch_model(d, error);
+    if (!d->commit) rmdir(blobs); // a mistyped name leaves nothing behind
     return ok;
 }
 

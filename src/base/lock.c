@@ -6,6 +6,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -28,7 +29,17 @@ static bool is_still_there(const Lock *lock) {
     return !fstat(lock->file, &opened) && !stat(lock->path, &named) && opened.st_ino == named.st_ino;
 }
 
+static void remove_if_empty(void *folder) { rmdir(folder); }
+
+static void remove_new_folders(Arena *arena, const char *folder) {
+    const char *parent = dirname(arena_format(arena, "%s", folder));
+    if (path_exists(folder) || strcmp(parent, folder) == 0) return;
+    remove_new_folders(arena, parent);
+    arena_defer(arena, remove_if_empty, arena_format(arena, "%s", folder));
+}
+
 static bool take(Arena *arena, const char *folder, int operation, Error *error) {
+    remove_new_folders(arena, folder);
     Lock *lock = NEW(arena, Lock, 1);
     lock->path = path_join(arena, folder, ".phasor-lock");
     for (;; close(lock->file)) {

@@ -5,6 +5,7 @@
 #include "cli/signals.h"
 #include "cli/terminal.h"
 #include "nn/folder.h"
+#include "study/children.h"
 #include "train/loop.h"
 #include "vision/trajectories.h"
 
@@ -139,7 +140,7 @@ static Job *open_job(Command *command, Error *error) {
                   arena_format(command->arena, "%s", error->message), s->resume);
     else if (!job && !on_grids(s) && !s->init && s->data.count && trajectories_declared(s->data.items[0]))
         error_set(error, true, "%s holds fields; add --model frame-vit or --model vit", s->data.items[0]);
-    else if (!job && !given(command, "model") && strstr(error->message, "not UTF-8"))
+    else if (!job && !given(command, "model") && !s->init && strstr(error->message, "not UTF-8"))
         error_set(error, false, "%s; for images or fields, add --model vit",
                   arena_format(command->arena, "%s", error->message));
     return job;
@@ -152,7 +153,8 @@ static void print_result(const Command *command, const Loop *loop) {
     const char *validation = loop->final ? validation_text(command->arena, loop->final) : "not validated";
     progress_clear();
     if (t->step < t->recipe.steps)
-        note("Stopped and saved at step %" PRId64 ". To continue: phasor train --resume %s", t->step, s->out);
+        note("Stopped and saved at step %" PRId64 ". To continue: %s", t->step,
+             words_for_shell(command->arena, (Strings){(const char *[]){"train", "--resume", s->out}, 3, 3}));
     else if (!loop->tokens)
         printf("%s had already finished its %" PRId64 " steps: %s\n", s->out, t->step, validation);
     else

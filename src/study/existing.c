@@ -186,7 +186,7 @@ bool study_of_runs(Study *study, Strings runs, const Retest *retest, Error *erro
         if (!choose_held_out(d, arena, error) || !domain_choose_points(d, arena, error))
             return FAIL_AT(error, "%s", d->name);
         json_t *inputs = json_keep(arena, json_object()); // so that changed data is tested again
-        inputs_add(inputs, d->eval);
+        if (!inputs_add(inputs, d->eval, error)) return false;
         EACH (arm, d->arms)
             EACH (trial, arm->trials)
                 trial->notes = arena_format(arena, "%s-%s", trial->notes, options_digest(arena, inputs));

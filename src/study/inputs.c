@@ -2,39 +2,45 @@
 #include "study/study.h"
 
 #include "base/files.h"
+#include "base/input.h"
 #include "base/random.h"
 
 #include <inttypes.h>
 #include <string.h>
 
-// A model's folder may hold others that do not matter to it. What cannot be read is for the commands to
-// report.
-static uint64_t hash_path(const char *path, bool is_model) {
+// A model's folder may hold others that do not matter to it.
+static bool hash_path(uint64_t *hash, const char *path, bool is_model, Error *error) {
     SCOPED_ARENA(scratch);
     Strings files = {0};
-    Error ignored;
-    uint64_t hash = 0;
-    (is_model && path_is_folder(path) ? folder_list : folder_walk)(&files, &scratch, path, &ignored);
+    if (!(is_model && path_is_folder(path) ? folder_list : folder_walk)(&files, &scratch, path, error))
+        return false;
     EACH (file, files) {
         SCOPED_ARENA(mapping);
         Bytes bytes;
-        if (!path_is_folder(*file) && file_map(&bytes, &mapping, *file, &ignored))
-            hash = hash_bytes(random_named(hash, *file + strlen(path)).state, bytes.data, bytes.size);
+        if (path_is_folder(*file) || !path_exists(*file)) continue;
+        if (!file_map(&bytes, &mapping, *file, error)) return false;
+        *hash = hash_bytes(random_named(*hash, *file + strlen(path)).state, bytes.data, bytes.size);
     }
-    return hash;
+    return true;
 }
 
-void inputs_add(json_t *hashes, const json_t *options) {
+// A path that does not exist may be a name, and is for the commands to judge.
+bool inputs_add(json_t *hashes, const json_t *options, Error *error) {
     static const char *const KEYS[] = {"data", "val-data", "tokenizer", "init"};
     SCOPED_ARENA(scratch);
     for (int64_t key = 0; key < COUNT(KEYS); key++) {
         Strings paths = option_items(&scratch, json_member(options, KEYS[key]));
         EACH (path, paths) {
+            uint64_t hash = 0;
             if (!path_exists(*path) || json_member(hashes, *path)) continue;
-            uint64_t hash = hash_path(*path, !path_has_ending(KEYS[key], "data"));
+            if (input_is_pipe(*path))
+                return FAIL_USAGE(error, "%s is a pipe, which only one run could read; save it as a file",
+                                  *path);
+            if (!hash_path(&hash, *path, !path_has_ending(KEYS[key], "data"), error)) return false;
             json_object_set_new(hashes, *path, json_string(arena_format(&scratch, "%016" PRIx64, hash)));
         }
     }
+    return true;
 }
 
 static const char *record_path(const Study *study) {
@@ -45,14 +51,13 @@ bool study_check_inputs(Study *study, Error *error) {
     Arena *arena = study->arena;
     json_t *now = json_keep(arena, json_object()), *hash;
     EACH (d, study->domains) {
-        inputs_add(now, d->train);
-        inputs_add(now, d->eval);
-        EACH (arm, d->arms) {
-            inputs_add(now, arm->train);
-            inputs_add(now, arm->eval);
-        }
+        if (!inputs_add(now, d->train, error) || !inputs_add(now, d->eval, error)) return false;
+        EACH (arm, d->arms)
+            if (!inputs_add(now, arm->train, error) || !inputs_add(now, arm->eval, error)) return false;
     }
-    const json_t *before = json_read_object(arena, record_path(study), &(Error){0});
+    const json_t *before = NULL;
+    if (path_exists(record_path(study)) && !(before = json_read_object(arena, record_path(study), error)))
+        return false;
     const char *path, *changed = NULL;
     json_object_foreach (now, path, hash)
         if (json_member(before, path) && !json_equal(json_member(before, path), hash)) changed = path;

@@ -138,7 +138,7 @@ bool arm_match_parameters(Arm *arm, const char *folder, int64_t wanted, Error *e
 // inputs.c
 
 // Adds a hash for each file or folder that the options name.
-void inputs_add(json_t *hashes, const json_t *options);
+bool inputs_add(json_t *hashes, const json_t *options, Error *error);
 
 // Fails if what the study's runs have read has changed. The hashes are saved once it has passed its checks.
 bool study_check_inputs(Study *study, Error *error);

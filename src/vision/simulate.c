@@ -7,7 +7,6 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <libgen.h>
 #include <math.h>
 #include <string.h>
 #include <sys/statvfs.h>
@@ -88,15 +87,6 @@ static bool folder_is_free(const char *folder, Error *error) {
     return true;
 }
 
-static void remove_if_empty(void *folder) { rmdir(folder); }
-
-// If the simulation fails, the folders that were made for it go with the arena.
-static void remove_new_folders(Arena *arena, const char *folder) {
-    if (path_exists(folder)) return;
-    remove_new_folders(arena, dirname(arena_format(arena, "%s", folder)));
-    arena_defer(arena, remove_if_empty, (void *)folder);
-}
-
 static bool check_space(const SimulationJob *job, const char *folder, Error *error) {
     struct statvfs disk;
     if (statvfs(folder, &disk)) return FAIL(error, "cannot write in %s: %s", folder, strerror(errno));
@@ -141,7 +131,6 @@ bool simulate(const Simulation *simulation, const char *folder, Error *error) {
     SimulationJob job = {.s = *simulation};
     const Simulation *s = &job.s;
     if (!plan(&job, error) || !folder_is_writable(folder, error)) return false;
-    remove_new_folders(&arena, folder);
     if (!folder_lock(&arena, folder, error) || (!s->overwrite && !folder_is_free(folder, error)) ||
         !check_space(&job, folder, error) || !open_arrays(&job, &arena, folder, error))
         return false;
