@@ -1,6 +1,9 @@
 // Every command that reads users' text, on files as people save, name and pipe them.
 #include "image_files.h"
 
+#include <archive.h>
+#include <archive_entry.h>
+#include <locale.h>
 #include <unistd.h>
 #include <zlib.h>
 
@@ -150,6 +153,23 @@ static void rows_never_pass_for_prose(UNUSED void **state) {
     assert_stopped(phasor(&arena, "train --init lm --data parts"), 1, "has no train.jsonl");
 }
 
+// The program stays in the C locale, which cannot spell the folder's name.
+static void a_zip_may_hold_any_names(UNUSED void **state) {
+    assert_non_null(setlocale(LC_CTYPE, "C.UTF-8"));
+    struct archive *zip = archive_write_new();
+    struct archive_entry *entry = archive_entry_new();
+    archive_write_set_format_zip(zip);
+    assert_int_equal(archive_write_open_filename(zip, "task.zip"), ARCHIVE_OK);
+    archive_entry_set_pathname(entry, "données/validation.jsonl");
+    archive_entry_set_mode(entry, AE_IFREG | 0644);
+    archive_write_header(zip, entry);
+    archive_write_data(zip, PAIRS, strlen(PAIRS));
+    archive_entry_free(entry);
+    assert_int_equal(archive_write_free(zip), ARCHIVE_OK);
+    assert_string_equal(OK("eval scrolls --task qasper --predictions answers.json --data task.zip").out,
+                        OK("eval scrolls --task qasper --predictions answers.json --data pairs.jsonl").out);
+}
+
 static void long_lines_are_read_or_refused_by_name(UNUSED void **state) {
     const char *words = arena_format(&arena, "%*s", 1 << 20, "x");
     scratch_text(&arena, ".", "long.jsonl",
@@ -201,6 +221,7 @@ int main(void) {
         cmocka_unit_test(the_vocabulary_follows_the_text_and_not_the_file),
         cmocka_unit_test(each_document_gets_a_line_of_ids),
         cmocka_unit_test(rows_never_pass_for_prose),
+        cmocka_unit_test(a_zip_may_hold_any_names),
         cmocka_unit_test(long_lines_are_read_or_refused_by_name),
         cmocka_unit_test(any_path_stays_text_in_a_study),
         cmocka_unit_test(class_folders_may_have_any_name_and_stray_files),
