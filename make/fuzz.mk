@@ -24,7 +24,7 @@ $(FUZZ)/fuzzer: $(FUZZED:%=$(FUZZ)/%.o) $(TARGETS:%=$(BUILD)/targets/%.o)
 fuzz:
 	@scripts/install-packages.sh build fuzz
 	@$(MAKE) -s $(FUZZ)/fuzzer
-	@for parser in $(PARSERS); do mkdir -p $(FUZZ)/$$parser && PARSER=$$parser $(FUZZ)/fuzzer $(FUZZ)/$$parser \
+	@for parser in $(PARSERS); do mkdir -p $(FUZZ)/$$parser && TMPDIR=/dev/shm PARSER=$$parser $(FUZZ)/fuzzer $(FUZZ)/$$parser \
 	    -max_total_time=$(SECONDS) -timeout=20 -rss_limit_mb=1024 -artifact_prefix=$(FUZZ)/$$parser- || exit 1; done
 
 .PHONY: fuzz

@@ -8,7 +8,7 @@ static int64_t draw_mask(Trial *t, MaskKind kind, int64_t groups, int64_t length
     int32_t row = 0, key = 0, reach = (int32_t)PICK(t, 0, t->large ? 300 : 5, 70),
             fresh = (int32_t)PICK(t, 1, 3, t->decoding ? 1 : 67);
     start[0] = 9;
-    for (EACH (group, groups)) {
+    UP_TO (group, groups) {
         int32_t count = group == 2 ? 0 : (int32_t)(length - group % 7 * length / 7), document = 0;
         for (int32_t i = 0; i < count; i++, key++) {
             if (kind == DOCUMENTS && below(t, t->large ? 200 : 30) == 0) document = i;
@@ -24,8 +24,8 @@ static int64_t draw_mask(Trial *t, MaskKind kind, int64_t groups, int64_t length
     *mask = (Mask){before, after, {row < key ? self : NULL, 4}, {start, 9}, groups, length, length};
     if (coin(t)) { // the tightest bounds
         mask->most_rows = mask->most_keys = 1;
-        for (EACH (g, groups)) mask->most_rows = max64(mask->most_rows, start[g + 1] - start[g]);
-        for (EACH (r, row)) mask->most_keys = max64(mask->most_keys, before[r] + 1 + after[r]);
+        UP_TO (g, groups) mask->most_rows = max64(mask->most_rows, start[g + 1] - start[g]);
+        UP_TO (r, row) mask->most_keys = max64(mask->most_keys, before[r] + 1 + after[r]);
     }
     return key;
 }
@@ -72,7 +72,7 @@ void draw_attention_with(Trial *t, BiasKind bias) {
     x->q = input(t, rows, a->heads * dim, usual_type(t)),
     x->k = input(t, keys, a->kv_heads * dim, cache_type(t));
     d->q = gradient_of(t, x->q, usual_type(t)), d->k = gradient_of(t, x->k, usual_type(t));
-    for (EACH (i, width[1] ? 2 : 1)) {
+    UP_TO (i, width[1] ? 2 : 1) {
         Type (*type)(Trial *) = i ? any_type : usual_type; // a position state may be kept in fp32
         x->values[i] = input(t, keys, a->kv_heads * width[i], t->decoding ? cache_type(t) : type(t));
         x->out[i] = output(t, rows, a->heads * width[i], type(t));
@@ -90,7 +90,7 @@ void draw_attention_with(Trial *t, BiasKind bias) {
         if (below(t, 4) == 0)
             rescale(matrix_cols(x->bias, 2 + FIRE_UNITS, FIRE_UNITS), 0, 0); // as training starts
         double *coordinates = ARRAY(t, double, 50);
-        for (EACH (i, 50)) coordinates[i] = 1.5 * (double)i;
+        UP_TO (i, 50) coordinates[i] = 1.5 * (double)i;
         a->coordinates = coordinates, a->position = any_index(t, rows, 50, 3);
     }
     // A shared bias's gradient may cancel to nothing, while the rounding errors of all rows add up.

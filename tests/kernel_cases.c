@@ -4,8 +4,8 @@
 // A back end may round it to the product's type first, so it has values that this does not change.
 static Matrix addend(Trial *t, int64_t rows, Type type, Matrix out) {
     Matrix m = input(t, rows, out.cols, type), rounded = input(t, rows, out.cols, out.type);
-    for (EACH (r, rows))
-        for (EACH (c, m.cols)) reference_set(m, r, c, reference_get(rounded, r, c));
+    UP_TO (r, rows)
+        UP_TO (c, m.cols) reference_set(m, r, c, reference_get(rounded, r, c));
     return m;
 }
 
@@ -38,8 +38,8 @@ static void call_matmul(const Worker *w, Trial *t) {
 
 static void draw_elementwise(Trial *t) {
     int64_t rows = any_rows(t), cols = any_cols(t);
-    for (EACH (i, 2)) t->m[i] = input(t, rows, cols, any_type(t));
-    for (EACH (i, 2)) t->m[2 + i] = maybe(t, sum(t, rows, cols, any_type(t)));
+    UP_TO (i, 2) t->m[i] = input(t, rows, cols, any_type(t));
+    UP_TO (i, 2) t->m[2 + i] = maybe(t, sum(t, rows, cols, any_type(t)));
     t->m[4] = maybe(t, sum(t, 1, cols, F32));
     t->m[5] = new_matrix(t, 1, 1, F32, WRITTEN);
     rescale(t->m[5], 0, 2.5 * coin(t));
@@ -59,8 +59,8 @@ static void draw_maximum(Trial *t) {
     int64_t rows = any_rows(t), cols = ceil_div(any_cols(t), 4), run = PICK(t, 1, 2, 4, 9, t->large ? 8 : 49);
     t->m[0] = output(t, rows, cols, any_type(t)), t->m[1] = input(t, rows, cols * run, any_type(t));
     if (coin(t))
-        for (EACH (r, rows)) // ties, and runs that are all negative
-            for (EACH (c, cols * run)) reference_set(t->m[1], r, c, (double)below(t, 4) - 2);
+        UP_TO (r, rows) // ties, and runs that are all negative
+            UP_TO (c, cols * run) reference_set(t->m[1], r, c, (double)below(t, 4) - 2);
     t->m[2] = gradient_of(t, t->m[1], any_type(t)), t->m[3] = input(t, rows, cols, any_type(t));
 }
 
@@ -92,10 +92,9 @@ static void draw_remap(Trial *t) {
             most = PICK(t, 0, 1, 6, 70), in_runs = PICK(t, 5, 20, 150);
     int32_t *start = ARRAY(t, int32_t, OUT_RUNS + 1);
     start[0] = 2;
-    for (EACH (i, OUT_RUNS)) start[i + 1] = start[i] + (int32_t)below(t, most + 1);
+    UP_TO (i, OUT_RUNS) start[i + 1] = start[i] + (int32_t)below(t, most + 1);
     Tap *taps = ARRAY(t, Tap, start[OUT_RUNS]);
-    for (EACH (i, start[OUT_RUNS]))
-        taps[i] = (Tap){ORIGIN + below(t, in_runs), (float)random_normal(&t->random)};
+    UP_TO (i, start[OUT_RUNS]) taps[i] = (Tap){ORIGIN + below(t, in_runs), (float)random_normal(&t->random)};
     t->remap = (Remap){start, taps, run, pieces, ORIGIN};
     t->m[0] = maybe(t, sum_with(t, pieces, OUT_RUNS * run, any_type(t), DENSE));
     t->m[1] = new_matrix(t, pieces * in_runs, run, any_type(t), DENSE);
@@ -133,7 +132,7 @@ static void call_activate(const Worker *w, Trial *t) {
 }
 
 static void collect_predictions(Trial *t) {
-    for (EACH (r, t->m[0].cols)) reference_set(t->m[0], 0, r, t->loss.predicted[r]);
+    UP_TO (r, t->m[0].cols) reference_set(t->m[0], 0, r, t->loss.predicted[r]);
 }
 
 static void draw_loss(Trial *t) {
@@ -185,11 +184,11 @@ static void draw_rotations(Trial *t) {
     int64_t n = b.width / b.size;
     p->generators = input(t, axes, heads * (b.size == 2 ? n : state_width(b)), F32);
     if (b.size > 2)
-        for (EACH (axis, axes))
-            for (EACH (head, heads))
-                for (EACH (i, n))
-                    for (EACH (row, b.size))
-                        for (EACH (col, row + 1)) {
+        UP_TO (axis, axes)
+            UP_TO (head, heads)
+                UP_TO (i, n)
+                    UP_TO (row, b.size)
+                        UP_TO (col, row + 1) {
                             int64_t at = head * state_width(b) + i;
                             double upper =
                                 reference_get(p->generators, axis, at + n * state_run(b.size, col, row));
@@ -197,7 +196,7 @@ static void draw_rotations(Trial *t) {
                                           row == col ? 0 : -upper);
                         }
     double *coordinates = ARRAY(t, double, rows *axes), reach = (double)PICK(t, 1, 6, 5000);
-    for (EACH (i, rows * axes)) coordinates[i] = i < axes ? 0 : reach * (random_uniform(&t->random) - 0.2);
+    UP_TO (i, rows * axes) coordinates[i] = i < axes ? 0 : reach * (random_uniform(&t->random) - 0.2);
     p->coordinates = coordinates, p->amplitude = coin(t) ? 1 : 1.25f;
     t->tolerance = 4e-7;
     p->out = output(t, rows, heads * state_width(b), F32);
@@ -215,9 +214,8 @@ static void draw_cayley(Trial *t) {
     int64_t rows = n * (!t->number ? 1 : t->large ? 24 : PICK(t, 0, 1, 5));
     Matrix s = t->m[1] = input(t, rows, n, F32);
     rescale(s, coin(t) ? 0.1 : 10, 0);
-    for (EACH (r, rows))
-        for (EACH (c, r % n + 1))
-            reference_set(s, r, c, c == r % n ? 0 : -reference_get(s, r - r % n + c, r % n));
+    UP_TO (r, rows)
+        UP_TO (c, r % n + 1) reference_set(s, r, c, c == r % n ? 0 : -reference_get(s, r - r % n + c, r % n));
     t->m[0] = output(t, rows, n, F32), t->m[2] = gradient_of(t, s, F32), t->m[3] = input(t, rows, n, F32);
 }
 
@@ -318,7 +316,7 @@ static void draw_update(Trial *t) {
         draw_one_update(t, other, PICK(t, 1, 5), any_cols(t));
     draw_one_update(t, u, rows, cols);
     if (t->operand == BF16) t->tolerance = 0.01; // a weight may round the other way
-    for (EACH (i, 2)) {
+    UP_TO (i, 2) {
         t->matmul[i] = (Matmul){
             .a = input(t, 3, i ? cols : rows, F32), .b = u->weight, .b_transposed = i, .b_packed = u->packed};
         t->matmul[i].out = output(t, 3, i ? rows : cols, F32);
@@ -327,7 +325,7 @@ static void draw_update(Trial *t) {
 
 static void call_update(const Worker *w, Trial *t) {
     w->kernels->update(w->team, t->updates, t->update_count);
-    for (EACH (i, 2)) w->kernels->matmul(w->team, t->matmul + i);
+    UP_TO (i, 2) w->kernels->matmul(w->team, t->matmul + i);
 }
 
 const Case cases[] = {

@@ -36,11 +36,11 @@ Matrix new_matrix(Trial *t, int64_t rows, int64_t cols, Type type, int flags) {
     int64_t start = GUARD + (t->aligned ? 0 : below(t, 3));
     Matrix all = {.rows = 1, .cols = start + rows * stride + GUARD, .type = type};
     uint16_t *halves = all.data = trial_block(t, bytes_of(all));
-    for (EACH (i, bytes_of(all) / 2)) halves[i] = GUARD_BITS;
+    UP_TO (i, bytes_of(all) / 2) halves[i] = GUARD_BITS;
     Matrix view = {matrix_at(all, 0, start), rows, cols, stride, type, false};
     if (!(flags & BLANK))
-        for (EACH (r, rows))
-            for (EACH (c, cols)) reference_set(view, r, c, random_normal(&t->random));
+        UP_TO (r, rows)
+            UP_TO (c, cols) reference_set(view, r, c, random_normal(&t->random));
     PUSH(&t->arena, t->buffers,
          (Guarded){.all = all,
                    .view = view,
@@ -70,19 +70,19 @@ Matrix gradient_of(Trial *t, Matrix m, Type type) {
 }
 
 void rescale(Matrix m, double scale, double shift) {
-    for (EACH (r, m.rows))
-        for (EACH (c, m.cols)) reference_set(m, r, c, scale * reference_get(m, r, c) + shift);
+    UP_TO (r, m.rows)
+        UP_TO (c, m.cols) reference_set(m, r, c, scale * reference_get(m, r, c) + shift);
 }
 
 Index any_index(Trial *t, int64_t count, int64_t limit, int64_t origin) {
     int32_t *at = ARRAY(t, int32_t, count);
-    for (EACH (i, count)) at[i] = (int32_t)(origin + below(t, limit));
+    UP_TO (i, count) at[i] = (int32_t)(origin + below(t, limit));
     return (Index){at, origin};
 }
 
 static void *packed_copy(Trial *t, Matrix weight, bool transposed) {
     int64_t bytes = 0;
-    for (EACH (i, backends.count))
+    UP_TO (i, backends.count)
         if (backends.items[i]->kernels->operand == t->operand)
             bytes = max64(bytes, backends.items[i]->kernels->packed_bytes(weight, transposed));
     return bytes ? trial_block(t, bytes) : NULL;
@@ -95,7 +95,7 @@ Packed new_packed(Trial *t, Matrix weight) {
 // Each block is an allocation of its own, so that sanitizers know its bounds. Any word of the arguments that
 // points into a block is moved with it.
 static void upload(Backend *backend, Arena *arena, Trial *t) {
-    for (EACH (i, t->blocks.count)) {
+    UP_TO (i, t->blocks.count) {
         Mirror *block = t->blocks.items + i;
         block->device = backend->allocate(backend, arena, MEMORY_DEVICE, block->bytes);
         mirror_upload(backend, *block, false);
@@ -122,11 +122,11 @@ static void work(const Worker *worker, void *context) {
 void trial_run(Backend *backend, TrialCall *call, Trial *trials, int lanes) {
     SCOPED_ARENA(arena);
     Trial *moved = memcpy(NEW(&arena, Trial, lanes), trials, lanes * sizeof(Trial));
-    for (EACH (lane, backend->discrete ? lanes : 0)) upload(backend, &arena, moved + lane);
+    UP_TO (lane, backend->discrete ? lanes : 0) upload(backend, &arena, moved + lane);
     backend_run(backend, lanes, work, &(Job){call, moved});
-    for (EACH (lane, backend->discrete ? lanes : 0))
-        for (EACH (i, trials[lane].blocks.count)) mirror_download(backend, trials[lane].blocks.items[i]);
+    UP_TO (lane, backend->discrete ? lanes : 0)
+        UP_TO (i, trials[lane].blocks.count) mirror_download(backend, trials[lane].blocks.items[i]);
     backend_finish(backend);
-    for (EACH (lane, lanes))
+    UP_TO (lane, lanes)
         if (trials[lane].collect) trials[lane].collect(trials + lane);
 }

@@ -36,14 +36,14 @@ static double *zeros_like(Arena *arena, Matrix m) { return NEW(arena, double, m.
 
 static double *get_all(Arena *arena, Matrix m) {
     double *values = zeros_like(arena, m);
-    for (EACH (r, m.rows))
-        for (EACH (c, m.cols)) values[r * m.cols + c] = get(m, r, c);
+    UP_TO (r, m.rows)
+        UP_TO (c, m.cols) values[r * m.cols + c] = get(m, r, c);
     return values;
 }
 
 static void put_all(Matrix m, const double *values) {
-    for (EACH (r, m.rows))
-        for (EACH (c, m.cols)) put(m, r, c, values[r * m.cols + c]);
+    UP_TO (r, m.rows)
+        UP_TO (c, m.cols) put(m, r, c, values[r * m.cols + c]);
 }
 
 static void pack(UNUSED Team *team, UNUSED Packed out, UNUSED Matrix weight) {}
@@ -51,13 +51,13 @@ static void pack(UNUSED Team *team, UNUSED Packed out, UNUSED Matrix weight) {}
 static void matmul(const Matmul *m, Type operand) {
     SCOPED_ARENA(arena);
     double *a = get_all(&arena, m->a), *b = get_all(&arena, m->b);
-    for (EACH (i, m->a.rows * m->a.cols)) a[i] = rounded(a[i], operand);
-    for (EACH (i, m->b.rows * m->b.cols)) b[i] = rounded(b[i], operand);
+    UP_TO (i, m->a.rows * m->a.cols) a[i] = rounded(a[i], operand);
+    UP_TO (i, m->b.rows * m->b.cols) b[i] = rounded(b[i], operand);
     int64_t rows = m->out.rows, cols = m->out.cols, depth = m->a_transposed ? m->a.rows : m->a.cols;
-    for (EACH (r, rows))
-        for (EACH (c, cols)) {
+    UP_TO (r, rows)
+        UP_TO (c, cols) {
             double sum = m->bias ? m->bias[c] : 0;
-            for (EACH (k, depth))
+            UP_TO (k, depth)
                 sum += a[m->a_transposed ? k * rows + r : r * depth + k] *
                        b[m->b_transposed ? c * depth + k : k * cols + c];
             put(m->out, r, c, get(m->base, r, c) + (m->scale ? m->scale : 1) * sum);
@@ -74,8 +74,8 @@ static uint32_t scramble(uint32_t x) {
 }
 
 static void add(UNUSED Team *team, Matrix out, Matrix base, Matrix in, Dropout d) {
-    for (EACH (r, out.rows))
-        for (EACH (c, out.cols)) {
+    UP_TO (r, out.rows)
+        UP_TO (c, out.cols) {
             uint32_t draw = scramble(scramble((d.first_row + r) / max64(d.sample_rows, 1)) ^ d.key);
             if (!d.sample_rows) draw = scramble(draw + (uint32_t)c * 0x9e3779b9);
             put(out, r, c, get(base, r, c) + (draw * 0x1p-32 < d.rate ? 0 : get(in, r, c) / (1 - d.rate)));
@@ -83,18 +83,18 @@ static void add(UNUSED Team *team, Matrix out, Matrix base, Matrix in, Dropout d
 }
 
 static void multiply(UNUSED Team *team, Matrix out, Matrix a, Matrix b) {
-    for (EACH (r, out.rows))
-        for (EACH (c, out.cols)) put(out, r, c, get(a, r, c) * get(b, r, c));
+    UP_TO (r, out.rows)
+        UP_TO (c, out.cols) put(out, r, c, get(a, r, c) * get(b, r, c));
 }
 
 static void gather(UNUSED Team *team, Matrix out, Matrix in, Index from, float scale) {
-    for (EACH (r, out.rows))
-        for (EACH (c, out.cols)) put(out, r, c, scale * get(in, index_at(from, r), c));
+    UP_TO (r, out.rows)
+        UP_TO (c, out.cols) put(out, r, c, scale * get(in, index_at(from, r), c));
 }
 
 static void scatter(UNUSED Team *team, Matrix out, Matrix in, Index to, float scale) {
-    for (EACH (r, in.rows))
-        for (EACH (c, in.cols)) put(out, index_at(to, r), c, scale * get(in, r, c));
+    UP_TO (r, in.rows)
+        UP_TO (c, in.cols) put(out, index_at(to, r), c, scale * get(in, r, c));
 }
 
 static void remap(UNUSED Team *team, Matrix out, Matrix in, const Remap *map) {
@@ -102,8 +102,8 @@ static void remap(UNUSED Team *team, Matrix out, Matrix in, const Remap *map) {
     SCOPED_ARENA(arena);
     double *x = get_all(&arena, in), *y = zeros_like(&arena, out);
     int64_t out_size = out.rows * out.cols / map->pieces, in_size = in.rows * in.cols / map->pieces;
-    for (EACH (piece, map->pieces))
-        for (EACH (i, out_size)) {
+    UP_TO (piece, map->pieces)
+        UP_TO (i, out_size) {
             const int32_t *start = map->start + i / map->run;
             for (const Tap *t = map->taps + start[0]; t < map->taps + start[1]; t++)
                 y[piece * out_size + i] +=
@@ -113,37 +113,37 @@ static void remap(UNUSED Team *team, Matrix out, Matrix in, const Remap *map) {
 }
 
 static void sum_rows(UNUSED Team *team, Matrix out, Matrix in) {
-    for (EACH (c, in.cols)) {
+    UP_TO (c, in.cols) {
         double sum = 0;
-        for (EACH (r, in.rows)) sum += get(in, r, c);
+        UP_TO (r, in.rows) sum += get(in, r, c);
         put(out, 0, c, sum);
     }
 }
 
 static void largest(UNUSED Team *team, float *most, Matrix in) {
-    for (EACH (r, in.rows))
-        for (EACH (c, in.cols)) *most = (float)fmax(*most, fabs(get(in, r, c)));
+    UP_TO (r, in.rows)
+        UP_TO (c, in.cols) *most = (float)fmax(*most, fabs(get(in, r, c)));
 }
 
 static double largest_of_run(Matrix in, int64_t row, int64_t first, int64_t run) {
     double most = -INFINITY;
-    for (EACH (i, run)) most = fmax(most, get(in, row, first + i));
+    UP_TO (i, run) most = fmax(most, get(in, row, first + i));
     return most;
 }
 
 static void maximum(UNUSED Team *team, Matrix out, Matrix in) {
     int64_t run = in.cols / out.cols;
-    for (EACH (r, out.rows))
-        for (EACH (c, out.cols)) put(out, r, c, largest_of_run(in, r, c * run, run));
+    UP_TO (r, out.rows)
+        UP_TO (c, out.cols) put(out, r, c, largest_of_run(in, r, c * run, run));
 }
 
 static void maximum_backward(UNUSED Team *team, Matrix din, Matrix dout, Matrix in) {
     int64_t run = in.cols / dout.cols;
-    for (EACH (r, dout.rows))
-        for (EACH (c, dout.cols)) {
+    UP_TO (r, dout.rows)
+        UP_TO (c, dout.cols) {
             double most = largest_of_run(in, r, c * run, run), ties = 0;
-            for (EACH (i, run)) ties += get(in, r, c * run + i) == most;
-            for (EACH (i, run))
+            UP_TO (i, run) ties += get(in, r, c * run + i) == most;
+            UP_TO (i, run)
                 put(din, r, c * run + i, get(in, r, c * run + i) == most ? get(dout, r, c) / ties : 0);
         }
 }
@@ -151,17 +151,17 @@ static void maximum_backward(UNUSED Team *team, Matrix din, Matrix dout, Matrix 
 static void normalise(double *out, const double *x, const Norm *n, double epsilon) {
     double cols = (double)n->in.cols, mean = 0, variance = 0;
     if (n->bias.data)
-        for (EACH (c, n->in.cols)) mean += x[c] / cols;
-    for (EACH (c, n->in.cols)) variance += (x[c] - mean) * (x[c] - mean) / cols;
-    for (EACH (c, n->in.cols)) out[c] = (x[c] - mean) / sqrt(variance + epsilon);
+        UP_TO (c, n->in.cols) mean += x[c] / cols;
+    UP_TO (c, n->in.cols) variance += (x[c] - mean) * (x[c] - mean) / cols;
+    UP_TO (c, n->in.cols) out[c] = (x[c] - mean) / sqrt(variance + epsilon);
 }
 
 static void norm(UNUSED Team *team, const Norm *n, float epsilon) {
     SCOPED_ARENA(arena);
     double *x = get_all(&arena, n->in), *y = zeros_like(&arena, n->gain);
-    for (EACH (r, n->in.rows)) {
+    UP_TO (r, n->in.rows) {
         normalise(y, x + r * n->in.cols, n, epsilon);
-        for (EACH (c, n->in.cols)) put(n->out, r, c, y[c] * get(n->gain, 0, c) + get(n->bias, 0, c));
+        UP_TO (c, n->in.cols) put(n->out, r, c, y[c] * get(n->gain, 0, c) + get(n->bias, 0, c));
     }
 }
 
@@ -169,15 +169,15 @@ static void norm(UNUSED Team *team, const Norm *n, float epsilon) {
 static void norm_backward(Team *team, const Norm *d, const Norm *n, float epsilon) {
     SCOPED_ARENA(arena);
     double *dgain = zeros_like(&arena, n->gain), *y[3];
-    for (EACH (side, 3)) y[side] = zeros_like(&arena, n->gain);
-    for (EACH (r, n->in.rows)) {
-        for (EACH (side, 3)) {
-            for (EACH (c, n->in.cols))
+    UP_TO (side, 3) y[side] = zeros_like(&arena, n->gain);
+    UP_TO (r, n->in.rows) {
+        UP_TO (side, 3) {
+            UP_TO (c, n->in.cols)
                 y[side][c] =
                     get(n->in, r, c) + (double)(side - 1) * STEP * get(d->out, r, c) * get(n->gain, 0, c);
             normalise(y[side], y[side], n, epsilon);
         }
-        for (EACH (c, n->in.cols)) {
+        UP_TO (c, n->in.cols) {
             dgain[c] += get(d->out, r, c) * y[1][c];
             put(d->in, r, c, (y[2][c] - y[0][c]) / (2 * STEP));
         }
@@ -193,16 +193,16 @@ static double activation(Activation f, double x) {
 }
 
 static void activate(UNUSED Team *team, Matrix out, Matrix in, Activation f) {
-    for (EACH (r, out.rows))
-        for (EACH (c, out.cols))
+    UP_TO (r, out.rows)
+        UP_TO (c, out.cols)
             put(out, r, c,
                 activation(f, get(in, r, c)) * (in.cols > out.cols ? get(in, r, out.cols + c) : 1));
 }
 
 static void activate_backward(UNUSED Team *team, Matrix din, Matrix dout, Matrix in, Activation f) {
     bool gated = in.cols > dout.cols;
-    for (EACH (r, dout.rows))
-        for (EACH (c, dout.cols)) {
+    UP_TO (r, dout.rows)
+        UP_TO (c, dout.cols) {
             double x = get(in, r, c), g = get(dout, r, c);
             double slope = (activation(f, x + STEP) - activation(f, x - STEP)) / (2 * STEP);
             put(din, r, c, g * slope * (gated ? get(in, r, dout.cols + c) : 1));
@@ -212,13 +212,13 @@ static void activate_backward(UNUSED Team *team, Matrix din, Matrix dout, Matrix
 
 static void cross_entropy(UNUSED Team *team, const CrossEntropy *e) {
     int64_t classes = e->logits.cols;
-    for (EACH (r, e->logits.rows)) {
+    UP_TO (r, e->logits.rows) {
         int64_t best = 0;
-        for (EACH (c, classes))
+        UP_TO (c, classes)
             if (get(e->logits, r, c) > get(e->logits, r, best)) best = c;
         double top = get(e->logits, r, best), total = 0, loss = 0, share = e->other ? e->other_share[r] : 0;
-        for (EACH (c, classes)) total += exp(get(e->logits, r, c) - top);
-        for (EACH (c, classes)) {
+        UP_TO (c, classes) total += exp(get(e->logits, r, c) - top);
+        UP_TO (c, classes) {
             double label = (c == e->target[r]) * (1 - share) + (e->other && c == e->other[r]) * share;
             label = label * (1 - e->smoothing) + e->smoothing / (double)classes;
             double log_p = get(e->logits, r, c) - top - log(total);
@@ -252,7 +252,7 @@ static double bias_of(double *dbias, const double *bias, const Attention *a, Sco
     double c = bias[0], threshold = bias[1], x = (double)offset,
            m = a->coordinates[index_at(a->position, s.row)];
     double u = fire_input(c, threshold, x, m), sum = 0, du = 0;
-    for (EACH (j, FIRE_UNITS)) {
+    UP_TO (j, FIRE_UNITS) {
         int64_t w1 = 2 + j, b1 = w1 + FIRE_UNITS, w2 = b1 + (1 + s.head) * FIRE_UNITS;
         double hidden = bias[w1] * u + bias[b1];
         if (hidden <= 0) continue;
@@ -270,12 +270,12 @@ static double bias_of(double *dbias, const double *bias, const Attention *a, Sco
 
 static double dot(const double *a, const double *b, int64_t count) {
     double sum = 0;
-    for (EACH (i, count)) sum += a[i] * b[i];
+    UP_TO (i, count) sum += a[i] * b[i];
     return sum;
 }
 
 static void add_scaled(double *out, const double *in, double scale, int64_t count) {
-    for (EACH (i, count)) out[i] += scale * in[i];
+    UP_TO (i, count) out[i] += scale * in[i];
 }
 
 // Forward if there is no `d`.
@@ -288,38 +288,38 @@ static void attention_backward(UNUSED Team *team, const AttentionData *d, const 
            *dbias = zeros_like(&arena, x->bias);
     double *p = NEW(&arena, double, x->k.rows), *dp = NEW(&arena, double, x->k.rows);
     double *v[2], *dv[2], *out[2], scale = 1 / sqrt((double)dim); // backward, `out` holds its gradient
-    for (EACH (i, 2)) {
+    UP_TO (i, 2) {
         width[i] = x->values[i].cols / a->kv_heads;
         v[i] = get_all(&arena, x->values[i]), dv[i] = zeros_like(&arena, x->values[i]);
         out[i] = d ? get_all(&arena, d->out[i]) : zeros_like(&arena, x->out[i]);
     }
-    for (EACH (r, x->q.rows))
-        for (EACH (h, a->heads)) {
+    UP_TO (r, x->q.rows)
+        UP_TO (h, a->heads) {
             int64_t first = index_at(a->mask.self, r) - a->mask.before[r],
                     count = a->mask.before[r] + 1 + a->mask.after[r];
             int64_t query = r * a->heads + h, key = first * a->kv_heads + h / (a->heads / a->kv_heads);
             double total = 0, mean = 0;
-            for (EACH (j, count)) {
+            UP_TO (j, count) {
                 double product = dot(q + query * dim, k + (key + j * a->kv_heads) * dim, dim);
                 total += p[j] = exp(scale * product + bias_of(NULL, bias, a, (Score){h, r, first + j}, 0));
             }
-            for (EACH (j, count)) {
+            UP_TO (j, count) {
                 p[j] /= total, dp[j] = 0;
-                for (EACH (i, 2)) {
+                UP_TO (i, 2) {
                     int64_t to = query * width[i], from = (key + j * a->kv_heads) * width[i];
                     if (d) dp[j] += dot(out[i] + to, v[i] + from, width[i]);
                     add_scaled(d ? dv[i] + from : out[i] + to, d ? out[i] + to : v[i] + from, p[j], width[i]);
                 }
                 mean += p[j] * dp[j];
             }
-            for (EACH (j, d ? count : 0)) {
+            UP_TO (j, d ? count : 0) {
                 double ds = p[j] * (dp[j] - mean);
                 add_scaled(dq + query * dim, k + (key + j * a->kv_heads) * dim, scale * ds, dim);
                 add_scaled(dk + (key + j * a->kv_heads) * dim, q + query * dim, scale * ds, dim);
                 bias_of(dbias, bias, a, (Score){h, r, first + j}, ds);
             }
         }
-    for (EACH (i, 2)) put_all(d ? d->values[i] : x->out[i], d ? dv[i] : out[i]);
+    UP_TO (i, 2) put_all(d ? d->values[i] : x->out[i], d ? dv[i] : out[i]);
     if (d) put_all(d->q, dq), put_all(d->k, dk), put_all(d->bias, dbias);
 }
 
@@ -327,8 +327,8 @@ static void attention(Team *team, const Attention *a) { attention_backward(team,
 
 static double *square_product(Arena *arena, const double *a, const double *b, int64_t n) {
     double *out = NEW(arena, double, n *n);
-    for (EACH (r, n))
-        for (EACH (k, n)) add_scaled(out + r * n, b + k * n, a[r * n + k], n);
+    UP_TO (r, n)
+        UP_TO (k, n) add_scaled(out + r * n, b + k * n, a[r * n + k], n);
     return out;
 }
 
@@ -337,7 +337,7 @@ static double *exponential(Arena *arena, const double *a, int64_t n) {
     double *sum = NEW(arena, double, n *n);
     for (int k = 9; k > 0; k--) {
         sum = square_product(arena, sum, a, n);
-        for (EACH (i, n * n)) sum[i] = ldexp(sum[i], -squarings) / k + (i % (n + 1) == 0);
+        UP_TO (i, n * n) sum[i] = ldexp(sum[i], -squarings) / k + (i % (n + 1) == 0);
     }
     while (squarings--) sum = square_product(arena, sum, sum, n);
     return sum;
@@ -356,16 +356,16 @@ static Entry entry_of(Blocks b, int64_t head, int64_t i, int64_t row, int64_t co
 
 static void phasors(double *dgenerators, const Rotations *d, const Rotations *p) {
     int64_t axes = p->generators.rows, cols = p->generators.cols, pairs = p->blocks.width / 2;
-    for (EACH (r, p->out.rows))
-        for (EACH (c, cols)) {
+    UP_TO (r, p->out.rows)
+        UP_TO (c, cols) {
             int64_t re = c + c / pairs * pairs, im = re + pairs;
             double angle = 0;
-            for (EACH (axis, axes)) angle += p->coordinates[r * axes + axis] * get(p->generators, axis, c);
+            UP_TO (axis, axes) angle += p->coordinates[r * axes + axis] * get(p->generators, axis, c);
             double x = p->amplitude * cos(angle), y = p->amplitude * sin(angle);
             if (!d)
                 put(p->out, r, re, x), put(p->out, r, im, y);
             else
-                for (EACH (axis, axes))
+                UP_TO (axis, axes)
                     dgenerators[axis * cols + c] +=
                         p->coordinates[r * axes + axis] * (get(d->out, r, im) * x - get(d->out, r, re) * y);
         }
@@ -375,16 +375,16 @@ static void phasors(double *dgenerators, const Rotations *d, const Rotations *p)
 static void exponentials(double *dgenerators, const Rotations *d, const Rotations *p) {
     int64_t axes = p->generators.rows, cols = p->generators.cols, size = p->blocks.size,
             n = d ? 2 * size : size;
-    for (EACH (r, p->out.rows))
-        for (EACH (head, cols / state_width(p->blocks)))
-            for (EACH (i, p->blocks.width / size)) {
+    UP_TO (r, p->out.rows)
+        UP_TO (head, cols / state_width(p->blocks))
+            UP_TO (i, p->blocks.width / size) {
                 SCOPED_ARENA(arena);
                 const double *coordinates = p->coordinates + r * axes;
                 double *a = NEW(&arena, double, n *n);
-                for (EACH (row, size))
-                    for (EACH (col, size)) {
+                UP_TO (row, size)
+                    UP_TO (col, size) {
                         int64_t at = entry_of(p->blocks, head, i, row, col).at;
-                        for (EACH (axis, axes))
+                        UP_TO (axis, axes)
                             a[d ? col * n + row : row * n + col] +=
                                 coordinates[axis] * get(p->generators, axis, at);
                         if (!d) continue;
@@ -392,13 +392,13 @@ static void exponentials(double *dgenerators, const Rotations *d, const Rotation
                         a[row * n + size + col] = get(d->out, r, at);
                     }
                 a = exponential(&arena, a, n);
-                for (EACH (row, size))
-                    for (EACH (col, size)) {
+                UP_TO (row, size)
+                    UP_TO (col, size) {
                         int64_t at = entry_of(p->blocks, head, i, row, col).at;
                         if (!d)
                             put(p->out, r, at, p->amplitude * a[row * n + col]);
                         else
-                            for (EACH (axis, axes))
+                            UP_TO (axis, axes)
                                 dgenerators[axis * cols + at] +=
                                     p->amplitude * coordinates[axis] * a[row * n + size + col];
                     }
@@ -418,15 +418,15 @@ static void rotations(Team *team, const Rotations *p) { rotations_backward(team,
 // Newton's iteration for the inverse K of M = I + S, from M^T / |M|^2; the result is (I - S) K.
 static void cayley(UNUSED Team *team, Matrix out, Matrix skew) {
     int64_t n = skew.cols;
-    for (EACH (which, skew.rows / n)) {
+    UP_TO (which, skew.rows / n) {
         SCOPED_ARENA(arena);
         Matrix s = matrix_rows(skew, which * n, n);
         double *plus = get_all(&arena, s), *minus = zeros_like(&arena, s), *k = zeros_like(&arena, s);
-        for (EACH (i, n * n)) minus[i] = (i % (n + 1) == 0) - plus[i], plus[i] += i % (n + 1) == 0;
+        UP_TO (i, n * n) minus[i] = (i % (n + 1) == 0) - plus[i], plus[i] += i % (n + 1) == 0;
         add_scaled(k, minus, 1 / dot(plus, plus, n * n), n * n);
         for (double error = 1; error > 1e-20;) {
             double *rest = square_product(&arena, plus, k, n);
-            for (EACH (i, n * n)) rest[i] = (i % (n + 1) == 0) - rest[i];
+            UP_TO (i, n * n) rest[i] = (i % (n + 1) == 0) - rest[i];
             add_scaled(k, square_product(&arena, k, rest, n), 1, n * n);
             error = dot(rest, rest, n * n);
         }
@@ -436,11 +436,11 @@ static void cayley(UNUSED Team *team, Matrix out, Matrix skew) {
 
 static void cayley_backward(UNUSED Team *team, Matrix dskew, Matrix dout, Matrix out) {
     int64_t n = out.cols;
-    for (EACH (which, out.rows / n)) {
+    UP_TO (which, out.rows / n) {
         SCOPED_ARENA(arena);
         double *k = NEW(&arena, double, n *n), *g = get_all(&arena, matrix_rows(dout, which * n, n));
-        for (EACH (r, n))
-            for (EACH (c, n)) k[c * n + r] = (get(out, which * n + r, c) + (r == c)) / 2, g[r * n + c] *= -2;
+        UP_TO (r, n)
+            UP_TO (c, n) k[c * n + r] = (get(out, which * n + r, c) + (r == c)) / 2, g[r * n + c] *= -2;
         put_all(matrix_rows(dskew, which * n, n),
                 square_product(&arena, square_product(&arena, k, g, n), k, n));
     }
@@ -455,13 +455,13 @@ static void rotate_backward(UNUSED Team *team, const Rotate *d, const Rotate *t)
     double *in = get_all(&arena, t->in), *from = d ? get_all(&arena, d->out) : in,
            *to = zeros_like(&arena, t->in);
     double *dstate = zeros_like(&arena, t->state);
-    for (EACH (r, t->in.rows))
-        for (EACH (h, heads)) {
+    UP_TO (r, t->in.rows)
+        UP_TO (h, heads) {
             int64_t first = (r * heads + h) * t->head_dim, at = index_at(t->state_row, r);
             for (int64_t c = first + b.width; c < first + t->head_dim; c++) to[c] = from[c];
-            for (EACH (i, n))
-                for (EACH (row, b.size))
-                    for (EACH (col, b.size)) {
+            UP_TO (i, n)
+                UP_TO (row, b.size)
+                    UP_TO (col, b.size) {
                         Entry e = entry_of(b, h / group, i, row, col);
                         int64_t y = first + i + n * row, x = first + i + n * col;
                         to[d ? x : y] += e.sign * get(t->state, at, e.at) * from[d ? y : x];
@@ -484,16 +484,16 @@ static int64_t blended_column(const Blend *b, int64_t c) {
 static void blend(UNUSED Team *team, const Blend *b) {
     SCOPED_ARENA(arena);
     double *out = get_all(&arena, b->base);
-    for (EACH (r, b->in.rows))
-        for (EACH (c, b->in.cols))
+    UP_TO (r, b->in.rows)
+        UP_TO (c, b->in.cols)
             out[r * b->out.cols + blended_column(b, c)] += get(b->gain, 0, c) * get(b->in, r, c);
     put_all(b->out, out);
 }
 
 static void blend_backward(UNUSED Team *team, const Blend *d, const Blend *b) {
-    for (EACH (c, b->in.cols)) {
+    UP_TO (c, b->in.cols) {
         double dgain = 0;
-        for (EACH (r, b->in.rows)) {
+        UP_TO (r, b->in.rows) {
             dgain += get(d->out, r, blended_column(b, c)) * get(b->in, r, c);
             put(d->in, r, c, get(d->out, r, blended_column(b, c)) * get(b->gain, 0, c));
         }
@@ -503,10 +503,10 @@ static void blend_backward(UNUSED Team *team, const Blend *d, const Blend *b) {
 
 static void mix_heads(UNUSED Team *team, const MixHeads *m) {
     int64_t width = m->in.cols / m->heads;
-    for (EACH (r, m->in.rows))
-        for (EACH (c, m->in.cols)) {
+    UP_TO (r, m->in.rows)
+        UP_TO (c, m->in.cols) {
             double sum = get(m->in, r, c);
-            for (EACH (j, m->heads))
+            UP_TO (j, m->heads)
                 sum += get(m->mix, r, c / width * m->heads + j) * get(m->in, r, j * width + c % width);
             put(m->out, r, c, sum);
         }
@@ -516,10 +516,10 @@ static void mix_heads_backward(UNUSED Team *team, const MixHeads *d, const MixHe
     SCOPED_ARENA(arena);
     int64_t heads = m->heads, width = m->in.cols / heads;
     double *din = get_all(&arena, d->out), *dmix = zeros_like(&arena, m->mix);
-    for (EACH (r, m->in.rows))
-        for (EACH (h, heads))
-            for (EACH (j, heads))
-                for (EACH (c, width)) {
+    UP_TO (r, m->in.rows)
+        UP_TO (h, heads)
+            UP_TO (j, heads)
+                UP_TO (c, width) {
                     double g = get(d->out, r, h * width + c);
                     din[(r * heads + j) * width + c] += g * get(m->mix, r, h * heads + j);
                     dmix[(r * heads + h) * heads + j] += g * get(m->in, r, j * width + c);
@@ -532,7 +532,7 @@ static void reduce(Team *team, double *squares, Matrix copies) {
     sum_rows(team, matrix_rows(copies, 0, 1), copies);
     if (!squares) return;
     *squares = 0;
-    for (EACH (c, copies.cols)) *squares += pow(get(copies, 0, c), 2);
+    UP_TO (c, copies.cols) *squares += pow(get(copies, 0, c), 2);
 }
 
 static void momentum(UNUSED Team *team, Matrix out, float *mean, const float *gradient, float scale,
@@ -540,7 +540,7 @@ static void momentum(UNUSED Team *team, Matrix out, float *mean, const float *gr
     SCOPED_ARENA(arena);
     const int64_t count = out.rows * out.cols;
     double *u = zeros_like(&arena, out), *unit = zeros_like(&arena, out);
-    for (EACH (i, count)) {
+    UP_TO (i, count) {
         double g = (double)scale * gradient[i], m = (double)beta * mean[i] + g;
         mean[i] = (float)m, u[i] = g + beta * m;
     }
@@ -549,8 +549,8 @@ static void momentum(UNUSED Team *team, Matrix out, float *mean, const float *gr
 }
 
 static void update_one(const Update *u) {
-    for (EACH (r, u->weight.rows))
-        for (EACH (c, u->weight.cols)) {
+    UP_TO (r, u->weight.rows)
+        UP_TO (c, u->weight.cols) {
             double direction = get(u->direction, r, c);
             if (!u->direction.data) {
                 int64_t i = r * u->weight.cols + c;
@@ -565,7 +565,7 @@ static void update_one(const Update *u) {
 }
 
 static void update(UNUSED Team *team, const Update *list, int64_t count) {
-    for (EACH (i, count)) update_one(list + i);
+    UP_TO (i, count) update_one(list + i);
 }
 
 Kernels reference_kernels(Type operand) {

@@ -3,11 +3,8 @@
 
 #include "kernels/backend.h"
 
-#undef EACH
-#define EACH(i, count)                                                                                       \
-    int64_t i = 0;                                                                                           \
-    (i) < (count);                                                                                           \
-    (i)++
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `i` is declared here
+#define UP_TO(i, count) for (int64_t i = 0; (i) < (count); (i)++)
 
 Kernels reference_kernels(Type operand);
 

@@ -16,7 +16,7 @@ static void *copy_of(Trial *t, Matrix all) {
 }
 
 static void restore(const Trial *t) {
-    for (EACH (i, t->buffers.count)) {
+    UP_TO (i, t->buffers.count) {
         const Guarded *b = t->buffers.items + i;
         memcpy(b->all.data, b->initial, bytes_of(b->all));
     }
@@ -24,10 +24,10 @@ static void restore(const Trial *t) {
 
 static void run_reference(const Case *c, Trial *t) {
     Kernels reference = reference_kernels(t->operand);
-    for (EACH (i, t->buffers.count)) t->buffers.items[i].initial = copy_of(t, t->buffers.items[i].all);
+    UP_TO (i, t->buffers.count) t->buffers.items[i].initial = copy_of(t, t->buffers.items[i].all);
     c->call(&(Worker){.kernels = &reference, .leader = true}, t);
     if (t->collect) t->collect(t);
-    for (EACH (i, t->buffers.count)) t->buffers.items[i].expected = copy_of(t, t->buffers.items[i].all);
+    UP_TO (i, t->buffers.count) t->buffers.items[i].expected = copy_of(t, t->buffers.items[i].all);
     restore(t);
 }
 
@@ -41,15 +41,15 @@ static void name_matrix(const Trial *t, const Backend *backend, int64_t which) {
 
 // Outputs must be close to the reference's. Inputs and guards must keep their bits.
 static bool is_right(const Trial *t, const Backend *backend) {
-    for (EACH (which, t->buffers.count)) {
+    UP_TO (which, t->buffers.count) {
         const Guarded *b = t->buffers.items + which;
         if (memcmp(b->all.data, b->expected, bytes_of(b->all)) == 0) continue;
         Matrix expected = b->all;
         expected.data = b->expected;
         double size = b->least_size;
-        for (EACH (i, expected.cols)) size = fmax(size, fabs(reference_get(expected, 0, i)));
+        UP_TO (i, expected.cols) size = fmax(size, fabs(reference_get(expected, 0, i)));
         int64_t origin = ((char *)b->view.data - (char *)b->all.data) / type_size(expected.type);
-        for (EACH (i, expected.cols)) {
+        UP_TO (i, expected.cols) {
             if (memcmp(matrix_at(b->all, 0, i), matrix_at(expected, 0, i), type_size(expected.type)) == 0)
                 continue;
             int64_t row = (i - origin) / max64(b->view.stride, 1), col = i - origin - row * b->view.stride;
@@ -66,7 +66,7 @@ static bool is_right(const Trial *t, const Backend *backend) {
 }
 
 static bool is_right_twice(const Case *c, Trial *t, Backend *backend) {
-    for (EACH (pass, 2)) {
+    UP_TO (pass, 2) {
         if (emulator) { // the two kinds of matrix instruction are emulated to the same bits
             emulator()->reversed = pass;
             emulator()->major = 8 + (t->number + pass) % 2;
@@ -75,7 +75,7 @@ static bool is_right_twice(const Case *c, Trial *t, Backend *backend) {
 
         trial_run(backend, c->call, t, 1);
         if (pass == 0 && !is_right(t, backend)) return false;
-        for (EACH (i, t->buffers.count)) {
+        UP_TO (i, t->buffers.count) {
             Guarded *b = t->buffers.items + i;
             if (!b->first) b->first = copy_of(t, b->all);
             if (pass == 0) memcpy(b->first, b->all.data, bytes_of(b->all));
@@ -107,12 +107,12 @@ static void test_case(void **state) {
         c->draw(trials + i);
         run_reference(c, trials + i);
     }
-    for (EACH (b, backends.count))
-        for (EACH (i, count))
+    UP_TO (b, backends.count)
+        UP_TO (i, count)
             if (backends.items[b]->kernels->operand == trials[i].operand && !is_left_out(c, trials + i) &&
                 wrong < 10)
                 wrong += !is_right_twice(c, trials + i, backends.items[b]);
-    for (EACH (i, count)) arena_free(&trials[i].arena);
+    UP_TO (i, count) arena_free(&trials[i].arena);
     assert_int_equal(wrong, 0);
 }
 
@@ -123,15 +123,15 @@ static void test_two_teams_work_side_by_side(void **state) {
     BackendConfig config = {.device = backends.items[0]->discrete ? DEVICE_CUDA : DEVICE_CPU, .threads = 4};
     Backend *backend = backend_open(&arena, &config, &error);
     assert_ok(backend);
-    for (EACH (i, case_count)) {
+    UP_TO (i, case_count) {
         Trial t[2];
-        for (EACH (lane, 2)) {
+        UP_TO (lane, 2) {
             t[lane] = trial_new(cases[i].name, 1 + lane, backend->kernels->operand, false);
             cases[i].draw(t + lane);
             run_reference(cases + i, t + lane);
         }
         trial_run(backend, cases[i].call, t, 2);
-        for (EACH (lane, 2)) {
+        UP_TO (lane, 2) {
             assert_true(is_right(t + lane, backend));
             arena_free(&t[lane].arena);
         }
@@ -142,27 +142,25 @@ static void test_two_teams_work_side_by_side(void **state) {
 static void test_masked_keys_have_no_effect(void **state) {
     (void)state;
     int64_t compared = 0;
-    for (EACH (i, backends.count))
-        for (EACH (number, FULL)) {
+    UP_TO (i, backends.count)
+        UP_TO (number, FULL) {
             Trial t = trial_new("masked", number, backends.items[i]->kernels->operand, false);
             draw_attention_with(&t, (i + number) % 3);
             const Attention *a = &t.attention;
             Matrix out[2], dq[2];
             int64_t key = a->data.k.rows * 2 / 3;
-            for (EACH (pass, 2)) {
+            UP_TO (pass, 2) {
                 t.attention.data.out[0] = out[pass] = output(&t, a->data.q.rows, a->data.out[0].cols, F32);
                 t.dattention.q = dq[pass] = output(&t, a->data.q.rows, a->data.q.cols, F32);
                 trial_run(backends.items[i], call_attention, &t, 1);
                 rescale(matrix_rows(a->data.k, key, 1), 1e4, 0);
-                for (EACH (set, 2)) rescale(matrix_rows(a->data.values[set], key, 1), 1e20, 0);
+                UP_TO (set, 2) rescale(matrix_rows(a->data.values[set], key, 1), 1e20, 0);
             }
-            for (EACH (r, a->data.q.rows)) {
+            UP_TO (r, a->data.q.rows) {
                 int64_t offset = index_at(a->mask.self, r) - key;
                 if (offset >= 0 && offset <= a->mask.before[r]) continue;
-                for (EACH (c, out->cols))
-                    assert_true(reference_get(out[0], r, c) == reference_get(out[1], r, c));
-                for (EACH (c, dq->cols))
-                    assert_true(reference_get(dq[0], r, c) == reference_get(dq[1], r, c));
+                UP_TO (c, out->cols) assert_true(reference_get(out[0], r, c) == reference_get(out[1], r, c));
+                UP_TO (c, dq->cols) assert_true(reference_get(dq[0], r, c) == reference_get(dq[1], r, c));
                 compared++;
             }
             arena_free(&t.arena);
@@ -173,7 +171,7 @@ static void test_masked_keys_have_no_effect(void **state) {
 static void test_a_nan_logit_gives_no_finite_loss(void **state) {
     (void)state;
     enum { CLASSES = 19 };
-    for (EACH (i, backends.count)) {
+    UP_TO (i, backends.count) {
         Trial t = trial_new("nan", i, backends.items[i]->kernels->operand, false);
         int32_t *predicted = ARRAY(&t, int32_t, CLASSES + 1);
         float *loss = ARRAY(&t, float, CLASSES + 1);
@@ -181,11 +179,10 @@ static void test_a_nan_logit_gives_no_finite_loss(void **state) {
                                 .target = ARRAY(&t, int32_t, CLASSES + 1),
                                 .loss = loss,
                                 .predicted = predicted};
-        for (EACH (c, CLASSES))
+        UP_TO (c, CLASSES)
             reference_set(t.loss.logits, c, c, NAN), reference_set(t.loss.logits, CLASSES, c, NAN);
         trial_run(backends.items[i], call_loss, &t, 1);
-        for (EACH (r, CLASSES + 1))
-            assert_true(!isfinite(loss[r]) && predicted[r] >= 0 && predicted[r] < CLASSES);
+        UP_TO (r, CLASSES + 1) assert_true(!isfinite(loss[r]) && predicted[r] >= 0 && predicted[r] < CLASSES);
         arena_free(&t.arena);
     }
 }
@@ -198,8 +195,8 @@ static void test_dropout_zeroes_its_share(void **state) {
     reference_kernels(F32).add(NULL, out, (Matrix){0}, input(&t, 200, 200, F32),
                                (Dropout){.rate = 0.25f, .key = 1});
     int zeros = 0;
-    for (EACH (r, 200))
-        for (EACH (c, 200)) zeros += reference_get(out, r, c) == 0;
+    UP_TO (r, 200)
+        UP_TO (c, 200) zeros += reference_get(out, r, c) == 0;
     assert_in_range(zeros, 10000 - 350, 10000 + 350); // four standard deviations
     arena_free(&t.arena);
 }
@@ -214,16 +211,16 @@ static void test_an_unknown_instruction_set_is_refused(void **state) {
 // Every table of kernels that this machine can run, with teams of one, two and three.
 static void open_cpus(void) {
     static const char *const isas[] = {"portable", "avx2", "avx512", "avx512-bf16"};
-    for (EACH (extra, 3))
-        for (EACH (isa, COUNT(isas)))
-            for (EACH (operand, 2)) {
+    UP_TO (extra, 3)
+        UP_TO (isa, COUNT(isas))
+            UP_TO (operand, 2) {
                 Error error;
                 BackendConfig config = {DEVICE_CPU, operand == F32 ? PRECISION_FP32 : PRECISION_BF16,
                                         1 + extra, .isa = isas[isa]};
                 Backend *backend = backend_open(&lasting, &config, &error);
                 require(backend || isa > 0, "%s", error.message);
                 bool fresh = backend;
-                for (EACH (i, backends.count))
+                UP_TO (i, backends.count)
                     fresh = fresh && (backends.items[i]->kernels != backend->kernels ||
                                       backends.items[i]->threads != backend->threads);
                 if (fresh) PUSH(&lasting, backends, backend);
@@ -257,7 +254,7 @@ int main(int count, char **arguments) {
         cmocka_unit_test(test_an_unknown_instruction_set_is_refused),
     };
     struct CMUnitTest tests[case_count];
-    for (EACH (i, case_count))
+    UP_TO (i, case_count)
         tests[i] = (struct CMUnitTest){
             .name = cases[i].name, .test_func = test_case, .initial_state = (void *)(cases + i)};
     if (cuda)

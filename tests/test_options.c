@@ -5,7 +5,7 @@
 #include <math.h>
 
 typedef struct {
-    const char *model, *prompt;
+    const char *model, *prompt, *out;
     Strings images, data;
     Integers lengths;
     int64_t dim, steps, seed;
@@ -29,6 +29,7 @@ static const Option TABLE[] = {
     ROW("lengths", INTEGERS, lengths, TRAIN, "N,N", "lengths", NULL, 1, 1e6, .saved = true),
     ROW("tie", FLAG, tie, TRAIN, NULL, "share the head", "true", .saved = true),
     ROW("prompt", TEXT, prompt, TRAIN, "TEXT", "the start of a sample"),
+    ROW("out", TEXT, out, TRAIN, "DIR", "a folder"),
     {.kind = OPTION_HEADING, .help = "Machine"},
     ROW("precision", CHOICE, precision, TRAIN | CLASSIFY, "auto|fp32|bf16",
         "the type of the operands of matrix products, which auto picks to suit the processor", "auto",
@@ -82,6 +83,8 @@ static void mistakes_are_explained(void **state) {
         {"--precision bf61", "one of auto|fp32|bf16, not \"bf61\"; did you mean bf16?"},
         {"--dim --tie", "--dim needs a value"},
         {"--prompt", "--prompt needs a value"},
+        {"--out --tie", "--out needs a value"},
+        {"--out -run", "put ./ before a path"},
         {"--tie=maybe", "false|true"},
         {"--tie run", "unexpected argument \"run\""},
     };

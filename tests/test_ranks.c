@@ -196,14 +196,15 @@ static void assert_said_once(Outcome outcome, int status, const char *words) {
 static void faults_are_reported_once(UNUSED void **state) {
     assert_said_once(phasor(&arena, "%s train " SMALL "--batch-size 1 --out refused", on(2, program)), 2,
                      "cannot be shared among 2 ranks");
-    const char *command = "train --tokenizer bytes --steps 1 --device cpu --out refused --data";
-    assert_said_once(
-        phasor(&arena, "%s %s text.txt : -n 1 %s %s absent.txt", on(1, program), command, program, command),
-        1, "rank 1: cannot open absent.txt");
-    scratch_text(&arena, ".", "other.txt", "Other text, which only the second rank reads.");
-    assert_said_once(
-        phasor(&arena, "%s %s text.txt : -n 1 %s %s other.txt", on(1, program), command, program, command), 1,
-        "the ranks differ");
+    // Each rank reads a file named for it.
+    const char *launch = on(2, arena_format(&arena,
+                                            "sh -c 'exec \"$0\" train --tokenizer bytes --steps 1 --device "
+                                            "cpu --out refused --data $OMPI_COMM_WORLD_RANK.txt' %s",
+                                            program));
+    scratch_text(&arena, ".", "0.txt", file_text(&arena, "text.txt"));
+    assert_said_once(phasor(&arena, "%s", launch), 1, "rank 1: cannot open 1.txt");
+    scratch_text(&arena, ".", "1.txt", "Other text, which only the second rank reads.");
+    assert_said_once(phasor(&arena, "%s", launch), 1, "the ranks differ");
 }
 
 static void copies_refuse_to_run_without_the_module(UNUSED void **state) {

@@ -115,7 +115,7 @@ static void whole_files_have_a_limit(void **state) {
     const char *path =
         gzipped(&arena, scratch_folder(&arena), "a", arena_format(&arena, "\uFEFF%99999s\r\n", "z"));
     assert_ok(text_file_read(&text, &arena, path, 100000, &error));
-    assert_string_equal(text.data + text.size - 3, " z\n");
+    assert_string_equal((const char *)text.data + text.size - 3, " z\n");
     assert_fails(text_file_read(&text, &arena, path, 99999, &error), "limit of 99999 bytes");
 }
 

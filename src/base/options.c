@@ -144,6 +144,9 @@ static bool is_option(const char *word) {
     return word[0] == '-' && (word[1] == '-' || isalpha((unsigned char)word[1]));
 }
 
+// Such as a prompt, which may well start with a dash.
+static bool is_free_text(const Option *option) { return option->value && strcmp(option->value, "TEXT") == 0; }
+
 // The option that the word names. `value` is what follows its =, what a flag implies, or NULL.
 static const Option *look_up(const char **value, const Options *options, const char *word, Error *error) {
     int length = (int)strcspn(word, "="), dashes = word[1] == '-' ? 2 : 1;
@@ -191,8 +194,14 @@ bool options_parse(Options *options, int count, char *const *words, Error *error
         if (ended) continue;
         const Option *option = look_up(&value, options, word, error);
         if (!option) return false;
-        if (!value && i < count && (option->kind == OPTION_TEXT || !is_option(words[i]))) value = words[i++];
-        if (!value) return FAIL_USAGE(error, "--%s needs a value: %s", option->name, option->value);
+        if (!value && i < count && (is_free_text(option) || !is_option(words[i]))) value = words[i++];
+        if (!value) {
+            bool textual = option->kind == OPTION_TEXT || option->kind == OPTION_TEXTS;
+            const char *hint = textual && i < count && words[i][1] != '-'
+                                   ? "; put ./ before a path that starts with a dash"
+                                   : "";
+            return FAIL_USAGE(error, "--%s needs a value: %s%s", option->name, option->value, hint);
+        }
         if (!give(options, option, value, error)) return false;
         while (option->kind == OPTION_TEXTS && i < count && !is_option(words[i]))
             give(options, option, words[i++], error);

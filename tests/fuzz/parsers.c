@@ -2,6 +2,7 @@
 #include "parsers.h"
 
 #include <ftw.h>
+#include <limits.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -17,7 +18,7 @@ static const char SEPARATOR[] = "\n@next@\n";
 long __sysconf(int name); // NOLINT(bugprone-reserved-identifier,readability-redundant-declaration): glibc's
 long sysconf(int name) { return name == _SC_PHYS_PAGES ? (64 << 20) / getpagesize() : __sysconf(name); }
 
-static char folder[] = "/dev/shm/phasor-fuzz-XXXXXX";
+static char folder[PATH_MAX];
 
 static int remove_entry(const char *path, UNUSED const struct stat *status, UNUSED int kind,
                         UNUSED struct FTW *walk) {
@@ -36,7 +37,11 @@ static void put_file(const char *path, Bytes bytes) {
 
 bool parser_run(const Parser *parser, Contents contents, Error *error) {
     SCOPED_ARENA(arena);
-    if (!path_exists(folder)) HOLDS(mkdtemp(folder) && atexit(remove_folder) == 0);
+    if (!*folder) {
+        snprintf(folder, sizeof folder, "%s/phasor-fuzz-XXXXXX",
+                 getenv("TMPDIR") ? getenv("TMPDIR") : P_tmpdir);
+        HOLDS(mkdtemp(folder) && atexit(remove_folder) == 0);
+    }
     const char *own = path_join(&arena, folder, parser->name);
     SUCCEEDS(folder_create(own, error));
     for (int i = 0; i < MOST_FILES && parser->files[i]; i++)
