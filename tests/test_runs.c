@@ -96,7 +96,8 @@ static void signals_save(void **state) {
         Outcome outcome = phasor_wait(&arena, process);
         assert_refused(second, 1, "another process");
         assert_int_equal(outcome.status, 128 + number);
-        assert_contains(outcome.err, "--resume endless");
+        assert_contains(outcome.err, i ? "--resume endless --eval-every 0\n"
+                                       : "--resume endless --eval-every 0 --threads 1\n");
         assert_true(number_at(outcome_json(&arena, outcome), "steps") >= saved + 3);
         saved = number_at(outcome_json(&arena, outcome), "steps");
         assert_int_equal(logged_lines("endless"), saved);

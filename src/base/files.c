@@ -146,7 +146,7 @@ bool folder_walk(Strings *files, Arena *arena, const char *path, Error *error) {
 
 bool file_write_failed(const char *path, Error *error) {
     return FAIL(error, "cannot write %s: %s%s", path, strerror(errno),
-                errno == ENOSPC || errno == EDQUOT ? "; make room, and try again" : "");
+                errno == ENOSPC || errno == EDQUOT ? "; make room on that disk" : "");
 }
 
 bool file_remove(const char *path, Error *error) {

@@ -1,11 +1,11 @@
 // phasor train
 #include "base/files.h"
+#include "cli/compare.h"
 #include "cli/profile.h"
 #include "cli/record.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
 #include "nn/folder.h"
-#include "study/children.h"
 #include "train/loop.h"
 #include "vision/trajectories.h"
 
@@ -146,6 +146,15 @@ static Job *open_job(Command *command, Error *error) {
     return job;
 }
 
+// With the options that the run does not store.
+static const char *resume_command(const Command *command) {
+    const char *start[] = {"train", "--resume", command->settings->out};
+    Strings words = {start, COUNT(start), COUNT(start)};
+    words_add_options(&words, command->arena,
+                      given_options(command, "threads|device|recompute|save-every|eval-every", false));
+    return words_for_shell(command->arena, words);
+}
+
 static void print_result(const Command *command, const Loop *loop) {
     const Settings *s = command->settings;
     const Trainer *t = loop->trainer;
@@ -153,8 +162,7 @@ static void print_result(const Command *command, const Loop *loop) {
     const char *validation = loop->final ? validation_text(command->arena, loop->final) : "not validated";
     progress_clear();
     if (t->step < t->recipe.steps)
-        note("Stopped and saved at step %" PRId64 ". To continue: %s", t->step,
-             words_for_shell(command->arena, (Strings){(const char *[]){"train", "--resume", s->out}, 3, 3}));
+        note("Stopped and saved at step %" PRId64 ". To continue: %s", t->step, resume_command(command));
     else if (!loop->tokens)
         printf("%s had already finished its %" PRId64 " steps: %s\n", s->out, t->step, validation);
     else
