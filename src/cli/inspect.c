@@ -81,11 +81,9 @@ static json_t *picture_json(Image image) {
 static json_t *inspect_fields(const Command *command, Vit *vit, Error *error) {
     Arena *arena = command->arena;
     Trajectories data;
-    if (!open_fields(&data, command, command->settings->data, &vit->config.channels, error) ||
-        !vit_fit_fields(vit, &data, error))
-        return NULL;
-    const Forecasts frames = {vit,
-                              .transitions = transitions_of(arena, &data, trajectories_for_testing(&data))};
+    TrajectoryList list;
+    if (!open_test_fields(&data, &list, command, vit, error)) return NULL;
+    const Forecasts frames = {vit, .transitions = transitions_of(arena, &data, list)};
     return inspect(
         arena, &(Inspection){&vit->model, &vit->positions, forecasts_source(arena, &frames), SAMPLES}, error);
 }
