@@ -133,7 +133,10 @@ static void any_change_of_the_data_is_noticed(void **state) {
 // A probe has no data that would show it.
 static void a_change_of_the_tokenizer_is_noticed(void **state) {
     OK("train --task passkey --seq-len 200 " TINY "--steps 1 --out probe");
-    OK("tokenizer train --data text.txt --vocab-size 300 --out probe --overwrite");
+    assert_refused(phasor(&arena, "tokenizer train --data text.txt --out probe --overwrite"), 1,
+                   "holds a run");
+    OK("tokenizer train --data text.txt --vocab-size 300 --out pieces");
+    copy_folder("pieces", "probe");
     assert_stopped(phasor(&arena, "train --resume probe"), 1,
                    "the tokenizer in the run's folder has changed");
     (void)state;
@@ -169,6 +172,7 @@ static void nobody_need_read_the_output(void **state) {
                                 "model/model.safetensors"));
     }
     signal(SIGPIPE, SIG_DFL);
+    OK(TRAIN "--steps 2 --out unread-notes 2>&9");
     OK("prepare --data text.txt --vocab-size 300 --out unread-shards >&9 2>&9");
     OK(STUDY "--steps 2 --out unread-study >&9 2>&9");
     assert_true(path_exists("unread-shards/shards.json") && path_exists("unread-study/report.html"));

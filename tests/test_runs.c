@@ -109,18 +109,6 @@ static void signals_save(void **state) {
     (void)state;
 }
 
-static void training_outlives_its_reader(void **state) {
-    int ends[2];
-    assert_int_equal(pipe(ends), 0);
-    close(ends[0]);
-    assert_int_equal(dup2(ends[1], 9), 9);
-    OK("train " TEXT TINY "--steps 3 --out unread 2>&9");
-    assert_true(path_exists("unread/model.safetensors"));
-    close(ends[1]);
-    close(9);
-    (void)state;
-}
-
 // With a save at every step, most kills land inside one. The first two land in the start-up.
 static void killed_runs_resume_exactly(void **state) {
     const char *commands[] = {TEXT TINY "--pos tape --dropout 0.1",
@@ -157,7 +145,6 @@ int main(void) {
         cmocka_unit_test(validation_does_not_disturb_training),
         cmocka_unit_test(divergence_keeps_the_last_good_checkpoint),
         cmocka_unit_test(signals_save),
-        cmocka_unit_test(training_outlives_its_reader),
         cmocka_unit_test(killed_runs_resume_exactly),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);

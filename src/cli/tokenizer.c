@@ -3,6 +3,7 @@
 #include "base/text_file.h"
 #include "cli/inputs.h"
 #include "cli/terminal.h"
+#include "train/run.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -11,6 +12,8 @@
 enum { MAX_ID_BYTES = 1 << 28 }; // on standard input
 
 static bool may_save(const Settings *s, Error *error) {
+    if (run_was_started(s->out))
+        return FAIL(error, "%s holds a run, which needs its own tokenizer; choose another --out", s->out);
     return s->overwrite || !tokenizer_in_folder(s->out) ||
            FAIL(error, "%s already holds a tokenizer; choose another --out, or pass --overwrite", s->out);
 }
