@@ -5,7 +5,6 @@
 
 #include <dlfcn.h>
 #include <errno.h>
-#include <execinfo.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <signal.h>
@@ -16,6 +15,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <unwind.h>
 
 static Plan *plan; // NULL in other programs, such as the shell
 static bool counts_allocations;
@@ -36,18 +36,28 @@ __attribute__((constructor)) static void read_plan(void) {
     Plan *shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     if (shared == MAP_FAILED) abort();
     close(file);
-    if (shared->fault == FAULT_SURVEY) backtrace((void *[1]){0}, 1); // its first call loads a library
     plan = shared;
     counts_allocations = plan->processes++ == 0;
 }
 
+typedef struct {
+    uint64_t hash;
+    int callers_left;
+} Chain;
+
+static _Unwind_Reason_Code add_caller(struct _Unwind_Context *frame, void *context) {
+    Chain *chain = context;
+    chain->hash = (chain->hash ^ _Unwind_GetIP(frame)) * 0x9e3779b97f4a7c15;
+    return --chain->callers_left ? _URC_NO_REASON : _URC_END_OF_STACK;
+}
+
+// Not by `backtrace`, which loads a library that LeakSanitizer then takes for a leak.
 static void note_place(void) {
-    enum { DEPTH = 8, SLOTS = 2 * MOST_PLACES };
+    enum { SLOTS = 2 * MOST_PLACES };
     static uint64_t seen[SLOTS];
-    void *callers[DEPTH];
-    uint64_t hash = 1;
-    for (int i = backtrace(callers, DEPTH) - 1; i >= 0; i--)
-        hash = (hash ^ (uintptr_t)callers[i]) * 0x9e3779b97f4a7c15;
+    Chain chain = {.hash = 1, .callers_left = 8};
+    _Unwind_Backtrace(add_caller, &chain);
+    uint64_t hash = chain.hash;
     uint64_t slot = (hash >> 32) % SLOTS;
     while (seen[slot] && seen[slot] != hash) slot = (slot + 1) % SLOTS;
     if (seen[slot]) return;
