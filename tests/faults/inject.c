@@ -31,8 +31,9 @@ static char names[MOST_FILES][NAME_MAX + 1]; // by descriptor
     })
 
 __attribute__((constructor)) static void read_plan(void) {
-    if (strcmp(program_invocation_short_name, "phasor") != 0) return;
-    int file = open(getenv("FAULT_PLAN"), O_RDWR);
+    const char *path = getenv("FAULT_PLAN");
+    if (!path || strcmp(program_invocation_short_name, "phasor") != 0) return;
+    int file = open(path, O_RDWR);
     Plan *shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     if (shared == MAP_FAILED) abort();
     close(file);
