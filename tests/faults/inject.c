@@ -119,6 +119,8 @@ static bool call_fails(const char *call, const char *path) {
         errno = frees ? EIO : ENOSPC;
         return true;
     }
+    // A stream that got no buffer writes each byte apart, which would fill the trace.
+    if (plan->fault == FAULT_MEMORY && strcmp(call, "write") == 0) return false;
     size_t room = TRACE_BYTES - plan->trace_size,
            size = snprintf(plan->trace + plan->trace_size, room, "%s %s\n", call, basename(path));
     if (size >= room) abort();
