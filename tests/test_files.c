@@ -4,6 +4,8 @@
 #include <archive.h>
 #include <archive_entry.h>
 #include <locale.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 #include <zlib.h>
 
@@ -50,10 +52,10 @@ static const char *gzipped(const char *path, const char *text) {
     return path;
 }
 
-// Returns the redirection that makes it standard input.
+// Returns the redirection that makes it standard input: a socket, as some parents give for a pipe.
 static const char *piped(const char *text) {
     int ends[2];
-    assert_int_equal(pipe(ends), 0);
+    assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
     assert_int_equal(write(ends[1], text, strlen(text)), strlen(text));
     assert_int_equal(dup2(ends[0], 9), 9);
     close(ends[0]);
@@ -144,10 +146,13 @@ static void each_document_gets_a_line_of_ids(UNUSED void **state) {
 
 static void rows_never_pass_for_prose(UNUSED void **state) {
     assert_stopped(phasor(&arena, "eval perplexity lm --data /dev/stdin %s", piped(ROWS)), 1, "ln -s");
-    assert_int_equal(symlink("/dev/stdin", "linked.jsonl"), 0);
-    assert_contains(OK("prepare --tokenizer bytes --data linked.jsonl --out linked %s", piped(ROWS)).out,
-                    "3 documents");
-    assert_stopped(phasor(&arena, "train --init lm --data linked.jsonl %s", piped(ROWS)), 2, "is a pipe");
+    assert_int_equal(mkfifo("piped.jsonl", 0600), 0);
+    const Process preparing =
+        phasor_start(&arena, "prepare --tokenizer bytes --data piped.jsonl --out named");
+    FILE *fifo = fopen("piped.jsonl", "w");
+    require(fifo && fputs(ROWS, fifo) >= 0 && fclose(fifo) == 0, "cannot write the pipe");
+    assert_contains(phasor_wait(&arena, preparing).out, "3 documents");
+    assert_stopped(phasor(&arena, "train --init lm --data piped.jsonl"), 2, "is a pipe");
     scratch_text(&arena, "parts", "README.md", PROSE);
     scratch_text(&arena, "parts", "part-1.jsonl", PAIRS);
     assert_stopped(phasor(&arena, "train --init lm --data parts"), 1, "has no train.jsonl");

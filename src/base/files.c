@@ -21,6 +21,8 @@ char *path_join(Arena *arena, const char *folder, const char *name) {
 
 bool path_exists(const char *path) { return access(path, F_OK) == 0; }
 
+bool path_is_standard_input(const char *path) { return strcmp(path, STANDARD_INPUT) == 0; }
+
 bool path_is_folder(const char *path) {
     struct stat status;
     return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
@@ -129,10 +131,10 @@ bool folder_list(Strings *paths, Arena *arena, const char *folder, Error *error)
 }
 
 bool folder_walk(Strings *files, Arena *arena, const char *path, Error *error) {
-    struct stat status; // a loop of links ends here too, with ELOOP
-    if (stat(path, &status))
+    struct stat status = {0}; // a loop of links ends here too, with ELOOP
+    if (!path_is_standard_input(path) && stat(path, &status))
         return FAIL(error, "cannot open %s: %s; %s", path, strerror(errno),
-                    strcmp(path, "-") == 0 ? "standard input is /dev/stdin" : "check the path");
+                    strcmp(path, "-") == 0 ? "standard input is " STANDARD_INPUT : "check the path");
     if (!S_ISDIR(status.st_mode)) {
         PUSH(arena, *files, path);
         return true;

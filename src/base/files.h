@@ -11,8 +11,13 @@ typedef struct {
     int64_t size;
 } Bytes;
 
+// Inputs take this name as the stream itself, since it cannot always be opened again: not if it is a socket,
+// another user's pipe, or in a root with no /proc.
+#define STANDARD_INPUT "/dev/stdin"
+
 char *path_join(Arena *arena, const char *folder, const char *name);
 bool path_exists(const char *path);
+bool path_is_standard_input(const char *path);
 bool path_is_folder(const char *path);
 bool path_has_ending(const char *path, const char *ending); // in either case
 

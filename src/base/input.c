@@ -1,11 +1,13 @@
 // Sequential input on zlib, which passes plain files through and checks gzip's length and CRC.
 #include "base/input.h"
 
+#include "base/files.h"
 #include "base/out_of_memory.h"
 
 #include <errno.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 #include <zlib.h>
 
 struct Input {
@@ -15,14 +17,16 @@ struct Input {
 
 bool input_is_pipe(const char *path) {
     struct stat status;
-    return stat(path, &status) == 0 && (S_ISFIFO(status.st_mode) || S_ISCHR(status.st_mode));
+    return path_is_standard_input(path) ||
+           (stat(path, &status) == 0 && (S_ISFIFO(status.st_mode) || S_ISCHR(status.st_mode)));
 }
 
 static void release(void *file) { gzclose(file); }
 
 Input *input_open(Arena *arena, const char *path, Error *error) {
     Input *input = NEW(arena, Input, 1);
-    *input = (Input){gzopen(path, "rb"), path};
+    *input =
+        (Input){path_is_standard_input(path) ? gzdopen(dup(STDIN_FILENO), "rb") : gzopen(path, "rb"), path};
     if (!input->file) {
         error_set(error, false, "cannot open %s: %s; check the path", path, strerror(errno));
         return NULL;

@@ -5,6 +5,8 @@
 
 #include <sched.h>
 
+const char *program_path(void); // as it was given to exec; unlike /proc/self/exe, it works in any root
+
 double seconds_now(void);
 double core_seconds_now(void); // that all this process's threads have run for
 

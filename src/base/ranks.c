@@ -1,14 +1,14 @@
 // Notices a launcher, loads the module that speaks MPI, and builds agreements on it.
 #include "base/ranks.h"
 
-#include "base/arena.h"
+#include "base/files.h"
+#include "base/machine.h"
 
 #include <dlfcn.h>
 #include <libgen.h>
 #include <limits.h>
 #include <sched.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 Ranks ranks = {.count = 1, .on_machine = 1, .on_cores = 1};
 
@@ -26,8 +26,8 @@ static int launched_count(void) {
 }
 
 static const Mpi *load_module(Arena *arena) {
-    char program[PATH_MAX] = "";
-    if (readlink("/proc/self/exe", program, sizeof program - 1) < 0) *program = 0;
+    const char *real = path_resolve(arena, program_path()); // what is on the PATH is a link
+    char *program = arena_format(arena, "%s", real ? real : program_path());
     // MPI's own plug-ins need its symbols.
     void *module = dlopen(arena_format(arena, "%s/phasor-mpi.so", dirname(program)), RTLD_NOW | RTLD_GLOBAL);
     return module ? dlsym(module, "phasor_mpi") : NULL;

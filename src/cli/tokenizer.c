@@ -65,7 +65,7 @@ bool command_encode(Command *command, Error *error) {
     const Settings *s = command->settings;
     CorpusSource source = {s->data, .tokenizer = named_tokenizer(command, error)};
     if (!source.tokenizer) return false;
-    if (!s->data.count) PUSH(command->arena, source.paths, "/dev/stdin");
+    if (!s->data.count) PUSH(command->arena, source.paths, STANDARD_INPUT);
     Printer printer = {s->json, .before = ""};
     if (!(s->text ? encode_option(&printer, command, source.tokenizer, error)
                   : corpus_each_token(&source, print_id, &printer, error)))
@@ -107,9 +107,9 @@ bool command_decode(Command *command, Error *error) {
             return error->usage = true, false;
     if (!words.count) {
         Bytes typed;
-        if (!text_file_read(&typed, command->arena, "/dev/stdin", MAX_ID_BYTES, error)) return false;
+        if (!text_file_read(&typed, command->arena, STANDARD_INPUT, MAX_ID_BYTES, error)) return false;
         if (!read_ids(&ids, &line, command->arena, (const char *)typed.data, tokenizer->vocab_size, error))
-            return FAIL_AT(error, "/dev/stdin, line %" PRId64, line);
+            return FAIL_AT(error, STANDARD_INPUT ", line %" PRId64, line);
     }
     Bytes text = tokenizer_decode(tokenizer, command->arena, ids.items, ids.count);
     if (command->settings->json)

@@ -1,13 +1,13 @@
 // Starts and reaps child processes, and carries the orders and the news between ranks.
 #include "study/processes.h"
 
+#include "base/machine.h"
 #include "base/ranks.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/auxv.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -28,7 +28,7 @@ static int running_count;
 static int program = -1;
 
 void processes_begin(void) {
-    const char *path = (const char *)getauxval(AT_EXECFN); // NOLINT(performance-no-int-to-ptr)
+    const char *path = program_path();
     if (program < 0 && (program = open(path, O_PATH | O_CLOEXEC)) < 0)
         error_fatal("cannot open the program itself, %s: %s", path, strerror(errno));
 }
