@@ -19,7 +19,7 @@ char *path_join(Arena *arena, const char *folder, const char *name) {
     return arena_format(arena, "%s%s%s", folder, path_has_ending(folder, "/") ? "" : "/", name);
 }
 
-bool path_exists(const char *path) { return access(path, F_OK) == 0; }
+bool path_exists(const char *path) { return path_is_standard_input(path) || access(path, F_OK) == 0; }
 
 bool path_is_standard_input(const char *path) { return strcmp(path, STANDARD_INPUT) == 0; }
 
