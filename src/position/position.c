@@ -96,11 +96,13 @@ static bool check_scaling(Positions *p, Error *error) {
     return true;
 }
 
-// A layer's learned rotations list each entry of their blocks; a change of basis, each of a head's.
+// For each head, a layer may list the entries of its learned blocks, or of a whole change of basis, and the
+// distances of a bias.
 static bool check_tables(const Positions *p, const StackConfig *stack, Error *error) {
-    int64_t block = p->hooks.project ? stack->head_dim : clamp64(p->config.block, 8, max64(8, p->width));
-    return !p->hooks.rotation ||
-           tables_check((double)(stack->layers * stack->kv_heads * stack->head_dim * block * p->grid.axes),
+    int64_t block = p->hooks.project ? stack->head_dim : clamp64(p->config.block, 8, max64(8, p->width)),
+            each =
+                (p->hooks.rotation ? stack->head_dim * block * p->grid.axes : 0) + (p->hooks.bias ? 128 : 0);
+    return tables_check((double)(stack->layers * stack->heads * each),
                         "choose fewer --layers or --heads, or a smaller --pos-block", error);
 }
 

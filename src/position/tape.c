@@ -2,6 +2,7 @@
 //
 // Both updates are real-linear in z and alike for all its entries, so they commute with a common rotation:
 // the start's shift invariance survives. The two ablations named for it break that.
+#include "nn/tables.h"
 #include "position/encoding.h"
 
 enum { MAX_PRODUCTS = 1 << 22 }; // a layer tabulates that many products of its weights
@@ -94,7 +95,10 @@ static void after_ffn(Stack *s, Tensor *y) {
 static bool equivariant(const Positions *p, UNUSED int axis) { return p->config.tape < TAPE_NON_EQUIVARIANT; }
 
 static bool check(const Positions *p, const StackConfig *stack, Error *error) {
-    if (stack->kv_heads * stack->kv_heads * inner_width(p, stack) <= MAX_PRODUCTS) return true;
+    int64_t products = stack->kv_heads * stack->kv_heads * inner_width(p, stack);
+    if (products <= MAX_PRODUCTS)
+        return tables_check((double)(2 * products * stack->layers),
+                            "lower --layers, --kv-heads or --tape-inner", error);
     return FAIL_USAGE(error,
                       "tape's inner width times the square of its key/value heads may be at most %d; "
                       "lower --kv-heads or --tape-inner",
