@@ -32,7 +32,7 @@ static void put(Matrix m, int64_t row, int64_t col, double value) {
     if (m.data) reference_set(m, row, col, value + (m.accumulate ? get(m, row, col) : 0));
 }
 
-static double *zeros_like(Arena *arena, Matrix m) { return NEW(arena, double, m.rows *m.cols); }
+static double *zeros_like(Arena *arena, Matrix m) { return NEW(arena, double, (m.rows * m.cols)); }
 
 static double *get_all(Arena *arena, Matrix m) {
     double *values = zeros_like(arena, m);
@@ -326,7 +326,7 @@ static void attention_backward(UNUSED Team *team, const AttentionData *d, const 
 static void attention(Team *team, const Attention *a) { attention_backward(team, NULL, a); }
 
 static double *square_product(Arena *arena, const double *a, const double *b, int64_t n) {
-    double *out = NEW(arena, double, n *n);
+    double *out = NEW(arena, double, (n * n));
     UP_TO (r, n)
         UP_TO (k, n) add_scaled(out + r * n, b + k * n, a[r * n + k], n);
     return out;
@@ -334,7 +334,7 @@ static double *square_product(Arena *arena, const double *a, const double *b, in
 
 static double *exponential(Arena *arena, const double *a, int64_t n) {
     int squarings = (int)ceil(log2(1 + 16 * sqrt(dot(a, a, n * n))));
-    double *sum = NEW(arena, double, n *n);
+    double *sum = NEW(arena, double, (n * n));
     for (int k = 9; k > 0; k--) {
         sum = square_product(arena, sum, a, n);
         UP_TO (i, n * n) sum[i] = ldexp(sum[i], -squarings) / k + (i % (n + 1) == 0);
@@ -380,7 +380,7 @@ static void exponentials(double *dgenerators, const Rotations *d, const Rotation
             UP_TO (i, p->blocks.width / size) {
                 SCOPED_ARENA(arena);
                 const double *coordinates = p->coordinates + r * axes;
-                double *a = NEW(&arena, double, n *n);
+                double *a = NEW(&arena, double, (n * n));
                 UP_TO (row, size)
                     UP_TO (col, size) {
                         int64_t at = entry_of(p->blocks, head, i, row, col).at;
@@ -438,7 +438,7 @@ static void cayley_backward(UNUSED Team *team, Matrix dskew, Matrix dout, Matrix
     int64_t n = out.cols;
     UP_TO (which, out.rows / n) {
         SCOPED_ARENA(arena);
-        double *k = NEW(&arena, double, n *n), *g = get_all(&arena, matrix_rows(dout, which * n, n));
+        double *k = NEW(&arena, double, (n * n)), *g = get_all(&arena, matrix_rows(dout, which * n, n));
         UP_TO (r, n)
             UP_TO (c, n) k[c * n + r] = (get(out, which * n + r, c) + (r == c)) / 2, g[r * n + c] *= -2;
         put_all(matrix_rows(dskew, which * n, n),

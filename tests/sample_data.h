@@ -1,4 +1,4 @@
-// The tiny text and images that the tests of the commands train on.
+// The tiny models and images that the tests of the commands train on.
 #pragma once
 
 #include "image_files.h"
@@ -7,13 +7,6 @@
 #define TEXT "--data text.txt --tokenizer bytes --seq-len 16 "
 #define ADDITION "--task addition --max-digits 2 "
 #define IMAGES "--model vit --data images --patch 2 "
-
-static inline const char *write_text(Arena *arena, const char *name, int lines) {
-    const char *text = "";
-    for (int i = 0; i < lines; i++)
-        text = arena_format(arena, "%s%d times %d is %d.\n", text, i, i % 7, i * (i % 7));
-    return scratch_text(arena, ".", name, text);
-}
 
 // Each class has its own brightness.
 static inline void write_images(Arena *arena, const char *folder, int classes) {

@@ -24,7 +24,7 @@ static Setup set_up(Arena *arena, ImageShape shape, Augmentation augmentation) {
     Error error;
     Dataset *data;
     assert_ok(data = dataset_open(arena, &(DatasetSource){.path = folder, .layout = "ndhwc"}, &error));
-    return (Setup){{data, &data->train, augmentation, NEW(arena, float, AUGMENT_SCRATCH_IMAGES *count)},
+    return (Setup){{data, &data->train, augmentation, NEW(arena, float, (AUGMENT_SCRATCH_IMAGES * count))},
                    {.shape = shape, .values = NEW(arena, float, count)},
                    count};
 }
@@ -52,8 +52,7 @@ static bool is_moved_by(const Image *image, int dx, int dy, int dz, bool flip) {
     return true;
 }
 
-static void makes_every_shift_and_flip_and_nothing_else(void **state) {
-    (void)state;
+static void makes_every_shift_and_flip_and_nothing_else(UNUSED void **state) {
     for (int64_t s = 0; s < COUNT(SHAPES); s++) {
         SCOPED_ARENA(arena);
         Setup setup = set_up(&arena, SHAPES[s], (Augmentation){0});
@@ -74,8 +73,7 @@ static void makes_every_shift_and_flip_and_nothing_else(void **state) {
     }
 }
 
-static void resized_crops_cover_the_areas_asked_for(void **state) {
-    (void)state;
+static void resized_crops_cover_the_areas_asked_for(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Setup setup = set_up(&arena, (ImageShape){8, 8, 8, 1}, (Augmentation){.crop_area = 0.3});
     double least = 1, most = 0;
@@ -89,8 +87,7 @@ static void resized_crops_cover_the_areas_asked_for(void **state) {
     assert_near(most, 0.99, 0.011);
 }
 
-static void jitter_scales_brightness_and_contrast(void **state) {
-    (void)state;
+static void jitter_scales_brightness_and_contrast(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Setup setup = set_up(&arena, SHAPES[0], (Augmentation){.color_jitter = 0.3});
     double most[2] = {0};
@@ -103,8 +100,7 @@ static void jitter_scales_brightness_and_contrast(void **state) {
     for (int i = 0; i < 2; i++) assert_near(most[i], 0.29, 0.011);
 }
 
-static void jitter_keeps_bytes_in_range(void **state) {
-    (void)state;
+static void jitter_keeps_bytes_in_range(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Error error;
     const char *folder = scratch_folder(&arena);
@@ -122,8 +118,7 @@ static void jitter_keeps_bytes_in_range(void **state) {
     }
 }
 
-static void the_label_share_is_the_partners_share_of_the_image(void **state) {
-    (void)state;
+static void the_label_share_is_the_partners_share_of_the_image(UNUSED void **state) {
     for (int64_t s = 0; s < COUNT(SHAPES); s++) {
         SCOPED_ARENA(arena);
         Setup setup = set_up(&arena, SHAPES[s], (Augmentation){.mixup = 0.8, .cutmix = 1});
@@ -146,8 +141,7 @@ static void the_label_share_is_the_partners_share_of_the_image(void **state) {
     }
 }
 
-static void mixup_shares_follow_the_beta_distribution(void **state) {
-    (void)state;
+static void mixup_shares_follow_the_beta_distribution(UNUSED void **state) {
     const double alphas[] = {0.001, 0.2, 1, 8};
     for (int64_t i = 0; i < COUNT(alphas); i++) {
         SCOPED_ARENA(arena);
@@ -163,8 +157,7 @@ static void mixup_shares_follow_the_beta_distribution(void **state) {
     }
 }
 
-static void a_key_decides_the_example(void **state) {
-    (void)state;
+static void a_key_decides_the_example(UNUSED void **state) {
     for (int64_t s = 0; s < COUNT(SHAPES); s++) {
         SCOPED_ARENA(arena);
         Augmentation all = {100, 0.01, 0.5, 0.3, 0.8, 1, TURNING_ANY};

@@ -1,25 +1,19 @@
 // The program as users run it: each command on tiny inputs, and the usual mistakes.
+#include "commands.h"
 #include "sample_data.h"
 
 #include <sys/stat.h>
 
-static Arena arena;
-
-#define OK(...) phasor_ok(&arena, __VA_ARGS__)
-#define JSON(...) outcome_json(&arena, OK(__VA_ARGS__))
-
 // Everything runs in one scratch folder, with a model of each kind in it.
-static int set_up(void **state) {
+static int set_up(UNUSED void **state) {
     enter_scratch_folder(&arena);
-    write_text(&arena, "text.txt", 200);
+    scratch_text(&arena, ".", "text.txt", times_table(200));
     write_images(&arena, "images", 2);
     scratch_text(&arena, ".", "rows.jsonl", "{\"text\": \"hi!\"}\n{\"ids\": [5, 6]}\n");
     OK("train " TEXT TINY "--pos tape+yarn --steps 40 --out lm");
     OK("train " IMAGES TINY "--pos axial --pooling mean --steps 40 --out vit");
-    return (void)state, 0;
+    return 0;
 }
-
-static int tear_down(void **state) { return (void)state, arena_free(&arena), 0; }
 
 static const json_t *item(const json_t *object, const char *key, size_t i) {
     const json_t *found = json_array_get(json_member(object, key), i);
@@ -27,8 +21,8 @@ static const json_t *item(const json_t *object, const char *key, size_t i) {
     return found;
 }
 
-static void text_commands_agree(void **state) {
-    write_text(&arena, "held.txt", 20);
+static void text_commands_agree(UNUSED void **state) {
+    scratch_text(&arena, ".", "held.txt", times_table(20));
     const json_t *trained =
         JSON("train " TEXT TINY "--val-data held.txt --steps 60 --lr 0.02 --out text --json");
     assert_true(number_at(trained, "steps") == 60 && number_at(trained, "tokens_per_s") > 0 &&
@@ -56,10 +50,9 @@ static void text_commands_agree(void **state) {
     const json_t *symmetry = JSON("eval symmetry lm --data text.txt --json");
     assert_true(number_at(symmetry, "shift_defect") < 1e-4 &&
                 json_is_null(json_object_get(symmetry, "rotation_defect")));
-    (void)state;
 }
 
-static void tokenizers_and_shards_feed_training(void **state) {
+static void tokenizers_and_shards_feed_training(UNUSED void **state) {
     OK("tokenizer train --data text.txt --vocab-size 300 --out pieces");
     assert_contains(OK("tokenizer decode pieces %s",
                        strtok((char *)OK("tokenizer encode pieces --text 'a  times é'").out, "\n"))
@@ -69,10 +62,9 @@ static void tokenizers_and_shards_feed_training(void **state) {
     OK("train --data shards --seq-len 16 " TINY "--steps 3 --out from-shards");
     OK("train --data text.txt --tokenizer pieces --seq-len 16 " TINY "--steps 3 --out from-text");
     assert_true(files_equal("from-shards/model.safetensors", "from-text/model.safetensors"));
-    (void)state;
 }
 
-static void addition_is_learned_and_scored(void **state) {
+static void addition_is_learned_and_scored(UNUSED void **state) {
     const json_t *trained = JSON("train --task addition --max-digits 1 --pos tape --dim 32 --layers 2 "
                                  "--batch-size 32 --steps 300 --lr 0.01 --out sums --json");
     const json_t *scores = JSON("eval addition sums --max-digits 3 --json");
@@ -82,10 +74,9 @@ static void addition_is_learned_and_scored(void **state) {
     assert_near(json_number_value(json_array_get(item(scores, "grid", 0), 0)), number_at(scores, "in_range"),
                 0);
     assert_string_equal(OK("generate sums --prompt 7+8=").out, "51\n");
-    (void)state;
 }
 
-static void image_commands_agree(void **state) {
+static void image_commands_agree(UNUSED void **state) {
     assert_int_equal(
         json_integer_value(item(json_read_object(&arena, "vit/config.json", &(Error){0}), "image_size", 0)),
         4);
@@ -115,10 +106,9 @@ static void image_commands_agree(void **state) {
                          item(JSON("classify adapted three/c/2.png --top 9 --json"), "images", 0), "top")),
                      3);
     assert_contains(file_text(&arena, "adapted/config.json"), "\"crop\"");
-    (void)state;
 }
 
-static void volumes_train_and_resize(void **state) {
+static void volumes_train_and_resize(UNUSED void **state) {
     float values[6 * 64];
     for (int i = 0; i < COUNT(values); i++) values[i] = (float)(i / 64 % 2 ? 900 + i % 7 : 100 + i % 5);
     scratch_npy(&arena, "volumes", "images.npy",
@@ -134,22 +124,19 @@ static void volumes_train_and_resize(void **state) {
     assert_contains(OK("classify solid bright.npy").out, "bright.npy\t1\t");
     const json_t *symmetry = JSON("eval symmetry solid --data volumes --json");
     assert_true(number_at(symmetry, "shift_defect_x") * 10 < number_at(symmetry, "shift_defect_z"));
-    (void)state;
 }
 
-static void a_patch_may_be_one_grey_pixel(void **state) {
+static void a_patch_may_be_one_grey_pixel(UNUSED void **state) {
     OK("train --model vit --data images --patch 1 " TINY "--steps 40 --out pixels");
     assert_near(number_at(JSON("eval accuracy pixels --data images --json"), "accuracy"), 1, 0);
-    (void)state;
 }
 
-static void a_sequence_may_be_one_token(void **state) {
+static void a_sequence_may_be_one_token(UNUSED void **state) {
     OK("train " TEXT TINY "--pos yarn --seq-len 1 --steps 2 --out single");
     OK("score single --data rows.jsonl");
-    (void)state;
 }
 
-static void other_commands_report(void **state) {
+static void other_commands_report(UNUSED void **state) {
     assert_string_equal(text_at(item(JSON("encodings --json"), "encodings", 0), "name"), "none");
     assert_true(number_at(JSON("bench arithmetic --pos tape " TINY "--steps 1 --json"), "tokens_per_s") > 0);
     assert_true(number_at(JSON("bench vit " TINY "--steps 1 --json"), "tokens_per_s") > 0);
@@ -160,11 +147,10 @@ static void other_commands_report(void **state) {
     OK("train " TEXT
        "--preset small --layers 1 --pos liere --pos-block 64 --batch-size 1 --steps 1 --out wide");
     assert_contains(OK("train --help").out, "--rope-scaling");
-    (void)state;
 }
 
 // What a model's first length fixed stays as it was.
-static void longer_training_keeps_the_encoding(void **state) {
+static void longer_training_keeps_the_encoding(UNUSED void **state) {
     OK("train " TEXT TINY "--pos fire --steps 20 --lr 0.05 --out short");
     OK("train --init short --data text.txt --seq-len 64 --batch-size 1 --steps 1 --lr 1e-30 --out long");
     assert_string_equal(OK("score long --data rows.jsonl").out, OK("score short --data rows.jsonl").out);
@@ -173,10 +159,9 @@ static void longer_training_keeps_the_encoding(void **state) {
                    "reaches 16 tokens");
     assert_contains(phasor(&arena, "train --init table --data text.txt --seq-len 17 --steps 1 --out no").err,
                     "reaches 16 tokens");
-    (void)state;
 }
 
-static void bad_input_gets_one_line(void **state) {
+static void bad_input_gets_one_line(UNUSED void **state) {
     scratch_text(&arena, ".", "empty.txt", "");
     scratch_text(&arena, ".", "short.txt", "abc");
     scratch_file(&arena, ".", "cut.txt.gz", "\x1f\x8b\x08\0\0\0\0\0\0\3\x4b\x4c", 12);
@@ -249,7 +234,6 @@ static void bad_input_gets_one_line(void **state) {
     assert_contains(OK("train --model vit --data broken --skip-bad-images " TINY "--steps 1").err,
                     "Skipped 1 ");
     assert_true(path_exists("runs/1/model.safetensors"));
-    (void)state;
 }
 
 int main(void) {

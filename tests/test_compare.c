@@ -1,9 +1,9 @@
 // Whole studies, as users run them.
 #include "base/lock.h"
 #include "base/safetensors.h"
+#include "commands.h"
 #include "image_files.h"
 
-#include <glob.h>
 #include <math.h>
 #include <signal.h>
 #include <unistd.h>
@@ -12,12 +12,7 @@
 #define ADDITION "--task addition --max-digits 2 " TINY
 #define TEXT "--data text.txt --seq-len 16 " TINY
 
-static Arena arena;
-
-#define OK(...) phasor_ok(&arena, __VA_ARGS__)
-#define READ(path) file_text(&arena, path)
-
-static int set_up(void **state) {
+static int set_up(UNUSED void **state) {
     setenv("OMP_NUM_THREADS", "2", 1);
     enter_scratch_folder(&arena);
     const char *text = "";
@@ -27,25 +22,7 @@ static int set_up(void **state) {
     for (int i = 0; i < 40; i++)
         scratch_png(&arena, "images", arena_format(&arena, "%c/%d.png", 'a' + i % 2, i), 8, 8,
                     80 * (i % 2) + i);
-    return (void)state, 0;
-}
-
-static int tear_down(void **state) { return (void)state, arena_free(&arena), 0; }
-
-static Strings matches(const char *pattern) {
-    glob_t found = {0};
-    Strings paths = {0};
-    glob(pattern, 0, NULL, &found);
-    for (size_t i = 0; i < found.gl_pathc; i++)
-        PUSH(&arena, paths, arena_format(&arena, "%s", found.gl_pathv[i]));
-    globfree(&found);
-    return paths;
-}
-
-static const char *only_match(const char *pattern) {
-    Strings paths = matches(pattern);
-    require(paths.count == 1, "%s matches %d files", pattern, (int)paths.count);
-    return paths.items[0];
+    return 0;
 }
 
 static const char *fair_file(const char *pos, int seed, const char *name) {
@@ -58,16 +35,15 @@ static double logged(const char *pos, int seed, int step, const char *key) {
     return number_at(json_keep(&arena, json_loads(line, JSON_DISABLE_EOF_CHECK, NULL)), key);
 }
 
-static void a_factor_may_rest_on_the_arms_yarn(void **state) {
+static void a_factor_may_rest_on_the_arms_yarn(UNUSED void **state) {
     assert_contains(OK("compare " ADDITION
                        "--pos yarn,tape+yarn --rope-factor 2 --seeds 1 --steps 2 --problems 2 --out factor")
                         .err,
                     "2 runs to train");
-    (void)state;
 }
 
 // At so low a rate the weights stay as they began, so each step's loss is the fingerprint of its batch.
-static void arms_share_batches_and_weights(void **state) {
+static void arms_share_batches_and_weights(UNUSED void **state) {
     Error error;
     Outcome outcome =
         OK("compare " ADDITION
@@ -96,10 +72,9 @@ static void arms_share_batches_and_weights(void **state) {
             assert_memory_equal(same->data, t->data, 4 * shape_count(t->shape));
         }
     }
-    (void)state;
 }
 
-static void only_what_is_new_runs(void **state) {
+static void only_what_is_new_runs(UNUSED void **state) {
     assert_contains(
         OK("compare " ADDITION "--pos rope --seeds 1 --max-time 0.2 --problems 2 --out grown").out,
         "no interval and no verdict");
@@ -112,10 +87,9 @@ static void only_what_is_new_runs(void **state) {
     assert_int_equal(records.count, 4);
     for (int i = 1; i < 4; i++)
         assert_string_equal(strrchr(records.items[i], '/'), strrchr(records.items[0], '/')); // the same steps
-    (void)state;
 }
 
-static void rates_are_chosen_apart_from_the_test(void **state) {
+static void rates_are_chosen_apart_from_the_test(UNUSED void **state) {
     OK("compare " TEXT "--pos rope,tape --seeds 2 --steps 10 --rates 1e30,0.02,1e-6 --out swept");
     const char *page = READ("swept/report.html");
     assert_contains(READ("swept/results.csv"), "text,tape,learning rate,,1,,,0.02,");
@@ -126,10 +100,9 @@ static void rates_are_chosen_apart_from_the_test(void **state) {
         "options");
     assert_true(fabs(number_at(options, "train-fraction") * 0.95 - 0.9) < 1e-12);
     assert_contains(json_string_value(json_member(options, "tokenizer")), "rehearsal");
-    (void)state;
 }
 
-static void a_file_spans_domains_and_survives_divergence(void **state) {
+static void a_file_spans_domains_and_survives_divergence(UNUSED void **state) {
     scratch_text(&arena, "plans", "mixed.json",
                  "{\"title\": \"<script>\", \"seeds\": 2, \"train\": {\"steps\": 3},"
                  " \"arms\": [\"tape\", \"alibi\", {\"name\": \"=1+1,<i>\", \"pos\": \"mixed\"}, {\"name\": "
@@ -158,7 +131,6 @@ static void a_file_spans_domains_and_survives_divergence(void **state) {
         assert_contains(page, svg);
         assert_true(!strstr(svg, "nan") && !strstr(svg, "inf"));
     }
-    (void)state;
 }
 
 // Children hold the lock on their run until they end.
@@ -170,7 +142,7 @@ static void wait_for_lock(const char *folder) {
     alarm(0);
 }
 
-static void a_stopped_study_resumes(void **state) {
+static void a_stopped_study_resumes(UNUSED void **state) {
 #define LONG "compare " ADDITION "--pos tape --seeds 1 --steps 1500 --problems 2 --threads 1 "
     OK(LONG "--out whole");
     for (int attempt = 0; attempt < 2; attempt++) {
@@ -195,10 +167,9 @@ static void a_stopped_study_resumes(void **state) {
                                  &(Error){0}));
         assert_int_equal(events[0].size, events[1].size);
     }
-    (void)state;
 }
 
-static void report_takes_separate_runs(void **state) {
+static void report_takes_separate_runs(UNUSED void **state) {
     for (int i = 0; i < 4; i++)
         OK("train " TEXT "--tokenizer bytes --steps 2 --pos %s --seed %d --out apart/%d",
            i < 2 ? "rope" : "tape", i % 2, i);
@@ -209,10 +180,9 @@ static void report_takes_separate_runs(void **state) {
     assert_contains(OK("report apart --out pair").err,
                     "alibi differs from rope in more than the encoding: steps 3, against steps 2");
     assert_contains(OK("inspect apart/2 --data text.txt").out, "layer 2: the position state has moved");
-    (void)state;
 }
 
-static void changed_files_are_not_mixed_with_old_results(void **state) {
+static void changed_files_are_not_mixed_with_old_results(UNUSED void **state) {
 #define EDITED                                                                                               \
     "compare --data edited.txt --test-data exam.txt --tokenizer bytes --seq-len 16 " TINY                    \
     "--pos rope --seeds 1 --steps 2 --out edited"
@@ -234,10 +204,9 @@ static void changed_files_are_not_mixed_with_old_results(void **state) {
     assert_string_not_equal(READ("retest/results.csv"), before);
     scratch_text(&arena, ".", "edited.txt", text + 1);
     assert_refused(phasor(&arena, "compare edited --test-data text.txt"), 1, "edited.txt has changed");
-    (void)state;
 }
 
-static void scrolls_is_tested_on_rows_that_chose_nothing(void **state) {
+static void scrolls_is_tested_on_rows_that_chose_nothing(UNUSED void **state) {
 #define ROWS                                                                                                 \
     "compare " TINY                                                                                          \
     "--tokenizer bytes --seq-len 48 --lengths 48 --steps 2 --seeds 1 --pos rope --data contract_nli"
@@ -254,10 +223,9 @@ static void scrolls_is_tested_on_rows_that_chose_nothing(void **state) {
                     "38 input/output rows to train on and 2 to validate");
     assert_contains(READ(only_match("rows/runs/scrolls/*/*/study/scrolls-*.log")), "3 examples");
     assert_int_equal(matches("runs/scrolls-*").count, 0);
-    (void)state;
 }
 
-static void nothing_is_tested_on_what_trained_or_tuned_it(void **state) {
+static void nothing_is_tested_on_what_trained_or_tuned_it(UNUSED void **state) {
 #define IMAGES "--model vit --patch 4 --steps 1 --val-fraction 0 " TINY
     OK("train " IMAGES "--data images --out seen/images");
     assert_refused(phasor(&arena, "report seen/images --out unseen"), 2, "give --test-data");
@@ -272,10 +240,9 @@ static void nothing_is_tested_on_what_trained_or_tuned_it(void **state) {
        "--data split --test-data split --sizes 8 --pos rope --seeds 1 --rates 0.01 --out tuned");
     assert_contains(READ(only_match("tuned/runs/*/*/*/study/train.log")),
                     "19 images to train on and 1 to validate");
-    (void)state;
 }
 
-static void time_is_the_cores_own(void **state) {
+static void time_is_the_cores_own(UNUSED void **state) {
     OK("compare " ADDITION "--pos rope --seeds 1 --steps 3 --problems 1 --threads 2 --out timed");
     const char *lines = "";
     for (int step = 1; step <= 3; step++)
@@ -285,11 +252,10 @@ static void time_is_the_cores_own(void **state) {
     scratch_text(&arena, only_match("timed/runs/*/*/*"), "metrics.jsonl", lines);
     OK("report timed");
     assert_contains(READ("timed/results.csv"), "training seconds,,0,,,6,"); // 3 steps of 4, on 2 threads
-    (void)state;
 }
 
 // The eigenvalues of a 4 x 4 skew matrix have a closed form.
-static void blocks_show_their_rates_of_rotation(void **state) {
+static void blocks_show_their_rates_of_rotation(UNUSED void **state) {
     Error error;
     Safetensors file = {0};
     OK("train " ADDITION "--pos liere --pos-block 4 --steps 1 --out blocks");
@@ -311,10 +277,9 @@ static void blocks_show_their_rates_of_rotation(void **state) {
             assert_near(json_number_value(json_array_get(rates, 2 * block + slow)) / scale,
                         (sqrt(sum + 2 * pfaffian) + (1 - 2 * slow) * sqrt(sum - 2 * pfaffian)) / 2, 1e-5);
     }
-    (void)state;
 }
 
-static void bad_studies_train_nothing(void **state) {
+static void bad_studies_train_nothing(UNUSED void **state) {
     static const struct {
         const char *arguments;
         int status;
@@ -344,7 +309,6 @@ static void bad_studies_train_nothing(void **state) {
                        CASES[i].words);
     assert_false(path_exists("bad/runs"));
     assert_refused(phasor(&arena, "report images"), 1, "holds no run");
-    (void)state;
 }
 
 int main(void) {

@@ -1,15 +1,9 @@
 // Studies whose arms are model families, on images and on fields.
+#include "commands.h"
 #include "image_files.h"
-
-#include <glob.h>
 
 #define TINY                                                                                                 \
     "--dim 32 --layers 1 --batch-size 4 --steps 2 --seeds 1 --examples 2 --precision fp32 --threads 2 "
-
-static Arena arena;
-
-#define OK(...) phasor_ok(&arena, __VA_ARGS__)
-#define READ(path) file_text(&arena, path)
 
 static int set_up(UNUSED void **state) {
     enter_scratch_folder(&arena);
@@ -18,17 +12,6 @@ static int set_up(UNUSED void **state) {
                     80 * (i % 2) + i);
     OK("simulate advection --size 16 --frames 4 --trajectories 10,1,2 --out waves");
     return 0;
-}
-
-static int tear_down(UNUSED void **state) { return arena_free(&arena), 0; }
-
-static const char *only_match(const char *pattern) {
-    glob_t found = {0};
-    glob(pattern, 0, NULL, &found);
-    require(found.gl_pathc == 1, "%s matches %d files", pattern, (int)found.gl_pathc);
-    const char *path = arena_format(&arena, "%s", found.gl_pathv[0]);
-    globfree(&found);
-    return path;
 }
 
 static const json_t *arm_in(Outcome outcome, int place) {

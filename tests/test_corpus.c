@@ -34,8 +34,7 @@ static const char *shard(Arena *arena, const char *folder, const char *name, con
     return scratch_file(arena, folder, name, file, 1024 + size);
 }
 
-static void a_long_document_has_the_ids_of_one_call_on_any_threads(void **state) {
-    (void)state;
+static void a_long_document_has_the_ids_of_one_call_on_any_threads(UNUSED void **state) {
     static const char *const WORDS[] = {" the", " lamp", "turn", "  ", "\n",
                                         "'s",   "。",    "灯台", "12", "[note]"};
     static const char *const FILES[] = {"digits.json", "split.json", "llama.model", "unigram.model"};
@@ -58,8 +57,7 @@ static void a_long_document_has_the_ids_of_one_call_on_any_threads(void **state)
     }
 }
 
-static void a_large_text_spills_to_an_unlinked_file(void **state) {
-    (void)state;
+static void a_large_text_spills_to_an_unlinked_file(UNUSED void **state) {
     enum { SIZE = 17 << 20 };
     SCOPED_ARENA(arena);
     Error error;
@@ -73,8 +71,7 @@ static void a_large_text_spills_to_an_unlinked_file(void **state) {
     assert_fails(corpus_open(&arena, &source, &error), "cannot keep the tokens");
 }
 
-static void shards_of_every_form_make_one_stream(void **state) {
-    (void)state;
+static void shards_of_every_form_make_one_stream(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Error error;
     const char *folder = scratch_folder(&arena);
@@ -111,8 +108,7 @@ static void refuse_while_unfinished(void *folder, const CorpusTotals *so_far) {
     assert_fails(corpus_open(&arena, &(CorpusSource){.paths = one(&arena, folder)}, &error), "unfinished");
 }
 
-static void prepared_shards_equal_the_text(void **state) {
-    (void)state;
+static void prepared_shards_equal_the_text(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Error error;
     const char *folder = scratch_folder(&arena);
@@ -146,8 +142,7 @@ static void prepared_shards_equal_the_text(void **state) {
     assert_fails(corpus_open(&arena, &source, &error), "format version 2");
 }
 
-static void a_failed_preparation_leaves_no_shards(void **state) {
-    (void)state;
+static void a_failed_preparation_leaves_no_shards(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Error error;
     const char *folder = scratch_folder(&arena), *out = scratch_folder(&arena);

@@ -6,6 +6,7 @@
 // every encoding and on larger models.
 #include "base/machine.h"
 #include "base/safetensors.h"
+#include "commands.h"
 #include "image_files.h"
 #include "position/position.h"
 
@@ -22,29 +23,21 @@
 enum { STEPS = 8 }; // enough for a step to be captured, replayed and patched
 static const double RATE = 0.002;
 
-static Arena arena;
 static bool real_gpu;
 
-#define OK(...) phasor_ok(&arena, __VA_ARGS__)
-
-static int set_up(void **state) {
+static int set_up(UNUSED void **state) {
     char *program = realpath(getenv("PHASOR") ? getenv("PHASOR") : "build/phasor", NULL);
     require(program, "build the program first, or set PHASOR");
     setenv("PHASOR", real_gpu ? program : path_join(&arena, dirname(program), "emulated/phasor"), 1);
     free(program);
     assert_int_equal(chdir(scratch_folder(&arena)), 0);
-    const char *text = "";
-    for (int i = 0; i < 300; i++)
-        text = arena_format(&arena, "%s%d times %d is %d.\n", text, i, i % 7, i * (i % 7));
-    scratch_text(&arena, ".", "text.txt", text);
+    scratch_text(&arena, ".", "text.txt", times_table(300));
     for (int i = 0; i < 21; i++)
         scratch_png(&arena, "images", arena_format(&arena, "%c/%d.png", 'a' + i % 3, i), 8, 6,
                     60 * (i % 3) + i);
     OK("simulate advection --size 16 --frames 3 --trajectories 4,1,0 --threads 1 --out fields");
-    return (void)state, 0;
+    return 0;
 }
-
-static int tear_down(void **state) { return (void)state, arena_free(&arena), 0; }
 
 // The largest relative difference between two runs' losses and gradient norms.
 static double metrics_apart(const char *folder, const char *other) {
@@ -128,7 +121,7 @@ static void compare_training(const char *const *options, int64_t count) {
     assert_int_equal(wrong, 0);
 }
 
-static void training_follows_the_cpu(void **state) {
+static void training_follows_the_cpu(UNUSED void **state) {
     static const char *const options[] = {
         WORDS TINY "--precision fp32 --pos tape --dropout 0.1",
         WORDS TINY "--precision bf16 --pos tape --optimizer adamw",
@@ -147,10 +140,9 @@ static void training_follows_the_cpu(void **state) {
         TINY "--precision fp32 --model vit --data fields --layers 1",
     };
     compare_training(options, COUNT(options));
-    (void)state;
 }
 
-static void every_encoding_follows_the_cpu(void **state) {
+static void every_encoding_follows_the_cpu(UNUSED void **state) {
     Strings options = {0};
     for (int64_t i = 0; i < ENCODING_COUNT; i++) {
         const Encoding *e = ENCODINGS[i];
@@ -168,11 +160,10 @@ static void every_encoding_follows_the_cpu(void **state) {
     PUSH(&arena, options,
          WORDS WIDE "--precision bf16 --pos tape --seq-len 600 --val-fraction 0.2 --batch-size 2");
     compare_training(options.items, options.count);
-    (void)state;
 }
 
 // On the emulator, the second run takes threads and streams in the opposite order.
-static void replayed_steps_repeat_exactly(void **state) {
+static void replayed_steps_repeat_exactly(UNUSED void **state) {
     const char *options = real_gpu ? WORDS WIDE "--pos tape --seq-len 150" : WORDS TINY "--pos tape";
     setenv("EMULATOR_REPORT", "1", 1);
     Process first = start_training("cuda", options, STEPS, "first");
@@ -185,11 +176,10 @@ static void replayed_steps_repeat_exactly(void **state) {
     if (real_gpu) return;
     assert_true(number_at(outcome_json(&arena, outcome), "graph_launches") >= STEPS);
     assert_true(number_at(outcome_json(&arena, outcome), "graph_updates") > 0);
-    (void)state;
 }
 
 // With a constant rate, a run that ends halfway is the first half of a longer one.
-static void runs_resume_on_the_other_device(void **state) {
+static void runs_resume_on_the_other_device(UNUSED void **state) {
     const char *options = WORDS TINY "--precision fp32 --layers 1", *devices[] = {"cpu", "cuda"};
     assert_true(succeeds(start_training("cpu", options, STEPS, "whole")));
     for (int first = 0; first < 2; first++) {
@@ -202,10 +192,9 @@ static void runs_resume_on_the_other_device(void **state) {
         OK("train --resume halves --device %s --threads 1", devices[!first]);
         assert_true(runs_agree("halves", "whole", options));
     }
-    (void)state;
 }
 
-static void generation_and_scores_follow_the_cpu(void **state) {
+static void generation_and_scores_follow_the_cpu(UNUSED void **state) {
     const char *encodings[] = {"tape", "alibi --kv-heads 1"}, *devices[] = {"cpu", "cuda"};
     scratch_text(&arena, ".", "rows.jsonl", "{\"text\": \"12 times 5 is 60.\"}\n");
     for (int i = 0; i < COUNT(encodings); i++) {
@@ -226,7 +215,6 @@ static void generation_and_scores_follow_the_cpu(void **state) {
             assert_near(json_number_value(json_array_get(scores[1], j)),
                         json_number_value(json_array_get(scores[0], j)), 1e-3);
     }
-    (void)state;
 }
 
 static Outcome train_with(const char *variable, const char *value, const char *options) {
@@ -244,7 +232,7 @@ static void assert_stops(Outcome outcome, const char *cause, const char *remedy)
     assert_false(path_exists("refused/model.safetensors"));
 }
 
-static void unfit_devices_are_refused(void **state) {
+static void unfit_devices_are_refused(UNUSED void **state) {
     assert_stops(train_with("EMULATOR_DEVICES", "0", "--device cuda"), "no NVIDIA GPU", "--device cpu");
     assert_stops(train_with("EMULATOR_MAJOR", "7", "--device cuda"), "compute capability 7.0",
                  "--device cpu");
@@ -254,7 +242,6 @@ static void unfit_devices_are_refused(void **state) {
     assert_stops(train_with("EMULATOR_FAULT", "1", "--device cuda"), "and the CPU differ", "--device cpu");
     assert_int_equal(train_with("EMULATOR_DEVICES", "0", "--device auto").status, 0);
     assert_int_equal(train_with("EMULATOR_MAJOR", "7", "--device auto").status, 0);
-    (void)state;
 }
 
 int main(int count, char **arguments) {

@@ -31,8 +31,7 @@ static const char *write_pets(Arena *arena) {
     return folder;
 }
 
-static void reads_class_folders(void **state) {
-    (void)state;
+static void reads_class_folders(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Error error;
     const char *folder = write_pets(&arena);
@@ -58,8 +57,7 @@ static void reads_class_folders(void **state) {
     assert_fails(open_folder(&arena, path_join(&arena, folder, "absent"), &error), "does not exist");
 }
 
-static void tells_splits_from_classes(void **state) {
-    (void)state;
+static void tells_splits_from_classes(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Error error;
     const char *folder = scratch_folder(&arena);
@@ -75,8 +73,7 @@ static void tells_splits_from_classes(void **state) {
     assert_fails(open_folder(&arena, path_join(&arena, folder, "c"), &error), "no train/CLASS folders");
 }
 
-static void caching_keeps_the_values(void **state) {
-    (void)state;
+static void caching_keeps_the_values(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Error error;
     Dataset *data;
@@ -94,8 +91,7 @@ static void caching_keeps_the_values(void **state) {
                         sizeof(float[5 * 7 * 3]));
 }
 
-static void names_or_counts_bad_images(void **state) {
-    (void)state;
+static void names_or_counts_bad_images(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Error error;
     const char *folder = write_pets(&arena);
@@ -120,8 +116,7 @@ static const char *scratch_gzip(Arena *arena, const char *folder, const char *na
     return path;
 }
 
-static void reads_idx(void **state) {
-    (void)state;
+static void reads_idx(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Error error;
     const uint8_t images[] = {0, 0, 8, 3, 0, 0, 0, 2, 0, 0, 0, 1, 0, 0, 0, 2, 0, 51, 204, 255};
@@ -157,8 +152,7 @@ static void reads_idx(void **state) {
     }
 }
 
-static void reads_cifar(void **state) {
-    (void)state;
+static void reads_cifar(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Error error;
     uint8_t record[3074] = {19, 7, [2 + 1024 + 32 + 2] = 255}; // green, in row 1 and column 2
@@ -181,8 +175,7 @@ static void reads_cifar(void **state) {
     assert_fails(open_folder(&arena, folder, &error), "whole number");
 }
 
-static void finds_the_axes_of_arrays(void **state) {
-    (void)state;
+static void finds_the_axes_of_arrays(UNUSED void **state) {
     static const struct {
         const char *sizes, *layout;
         ImageShape shape;
@@ -215,8 +208,7 @@ static void finds_the_axes_of_arrays(void **state) {
                  "does not name");
 }
 
-static void refuses_bad_arrays(void **state) {
-    (void)state;
+static void refuses_bad_arrays(UNUSED void **state) {
     static const float ZEROS[80], WITH_NAN[8] = {[5] = NAN};
     const struct {
         const char *name;

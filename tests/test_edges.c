@@ -2,6 +2,7 @@
 // activations, and the limits of a machine.
 #include "base/machine.h"
 #include "base/safetensors.h"
+#include "commands.h"
 #include "models.h"
 
 #define TINY "--dim 16 --layers 2 --heads 2 --batch-size 4 "
@@ -9,31 +10,23 @@
 #define UNCHANGED                                                                                            \
     "--data text.txt --steps 1 --batch-size 1 --lr 1e-30 --precision fp32 --overwrite --out same --json "
 
-static Arena arena;
 static Bytes llama_tokenizer;
 
-#define OK(...) phasor_ok(&arena, __VA_ARGS__)
-#define JSON(...) outcome_json(&arena, OK(__VA_ARGS__))
-
-static int set_up(void **state) {
+static int set_up(UNUSED void **state) {
     Error error;
     assert_ok(file_map(&llama_tokenizer, &arena, "tests/fixtures/tokenizer/llama.model", &error));
     enter_scratch_folder(&arena);
-    char *text = NEW(&arena, char, 5000), *end = text;
-    for (int i = 0; i < 240; i++) end += sprintf(end, "%d times %d is %d.\n", i, i % 7, i * (i % 7));
-    scratch_text(&arena, ".", "text.txt", text);
+    scratch_text(&arena, ".", "text.txt", times_table(240));
     OK("train " TEXT TINY "--seq-len 64 --steps 40 --lr 0.02 --out lm");
-    return (void)state, 0;
+    return 0;
 }
-
-static int tear_down(void **state) { return (void)state, arena_free(&arena), 0; }
 
 static const json_t *at_length(const json_t *result, size_t i) {
     return json_array_get(json_member(result, "lengths"), i);
 }
 
 // Each batch takes one token more than its rows.
-static void a_shard_may_end_with_its_second_batch(void **state) {
+static void a_shard_may_end_with_its_second_batch(UNUSED void **state) {
     struct {
         int32_t header[256];
         uint16_t tokens[2 * 4 * 16];
@@ -45,20 +38,18 @@ static void a_shard_may_end_with_its_second_batch(void **state) {
     const json_t *measured = at_length(JSON("eval perplexity shard --data shard.bin --json"), 0);
     assert_near(number_at(measured, "targets"), 127, 0);
     assert_near(number_at(measured, "loss"), number_at(trained, "val_loss"), 1e-3);
-    (void)state;
 }
 
-static void validation_may_be_smaller_than_a_sequence(void **state) {
+static void validation_may_be_smaller_than_a_sequence(UNUSED void **state) {
     scratch_text(&arena, ".", "few.jsonl", "{\"text\": \"2 t\"}\n");
     const json_t *logprobs = json_member(JSON("score lm --data few.jsonl --precision fp32"), "logprobs");
     assert_int_equal(json_array_size(logprobs), 3);
     double loss = 0;
     for (size_t i = 0; i < 3; i++) loss -= json_number_value(json_array_get(logprobs, i)) / 3;
     assert_near(number_at(JSON("train --init lm " UNCHANGED "--val-data few.jsonl"), "val_loss"), loss, 1e-5);
-    (void)state;
 }
 
-static void masked_documents_may_come_in_any_order(void **state) {
+static void masked_documents_may_come_in_any_order(UNUSED void **state) {
     const char *a = "{\"text\": \"3 times 3 is\"}\n", *b = "{\"text\": \"90 times\"}\n";
     for (int masked = 0; masked < 2; masked++) {
         double losses[2];
@@ -71,10 +62,9 @@ static void masked_documents_may_come_in_any_order(void **state) {
         }
         assert_int_equal(fabs(losses[0] - losses[1]) < 1e-5, masked);
     }
-    (void)state;
 }
 
-static void a_long_evaluation_leaves_a_short_one_as_it_was(void **state) {
+static void a_long_evaluation_leaves_a_short_one_as_it_was(UNUSED void **state) {
     const char *command = "eval perplexity lm --data text.txt --json --lengths";
     Outcome outcome =
         OK("%s 512,4096,512 --rope-scaling dynamic --rope-factor 2 --rope-original-length 2048", command);
@@ -83,11 +73,10 @@ static void a_long_evaluation_leaves_a_short_one_as_it_was(void **state) {
     assert_false(json_equal(at_length(scaled, 1), at_length(plain, 1)));
     assert_true(json_equal(at_length(scaled, 2), at_length(plain, 0)));
     assert_contains(outcome.out, "windows after the first get no BOS");
-    (void)state;
 }
 
 // Both add a space before each document. In the second, the piece for a space is renamed.
-static void bits_per_byte_counts_the_bytes_of_the_text(void **state) {
+static void bits_per_byte_counts_the_bytes_of_the_text(UNUSED void **state) {
     scratch_text(&arena, ".", "two.jsonl",
                  "{\"text\": \"the  lamp \u2581 \u4e00\"}\n{\"text\": \" turns\"}\n");
     const int64_t bytes = 17 + 6; // the Chinese character is spelled with the byte token 0x80
@@ -108,7 +97,6 @@ static void bits_per_byte_counts_the_bytes_of_the_text(void **state) {
                         number_at(trained, "val_bits_per_byte"),
                     bytes, 1e-3);
     }
-    (void)state;
 }
 
 static bool has_table(const char *run) {
@@ -124,17 +112,16 @@ static int64_t tokens_generated(const char *run, const char *options) {
         json_member(JSON("generate %s --prompt 1 --temperature 0 --json %s", run, options), "ids"));
 }
 
-static void generation_outruns_the_trained_length_but_not_a_table(void **state) {
+static void generation_outruns_the_trained_length_but_not_a_table(UNUSED void **state) {
     OK("train --model gpt2 " TEXT TINY "--seq-len 256 --steps 5 --out table");
     assert_refused(phasor(&arena, "generate table --prompt 1 --max-tokens 300"), 1, "reaches 256 tokens");
     assert_int_equal(tokens_generated("table", "--max-tokens 255"), 255);
     assert_int_equal(tokens_generated("table", ""), 255);
     assert_int_equal(tokens_generated("lm", "--max-tokens 300"), 300);
-    (void)state;
 }
 
 // `eval symmetry` shifts a text by up to half of the trained length.
-static void rope_replaces_a_table(void **state) {
+static void rope_replaces_a_table(UNUSED void **state) {
     OK("train --model gpt2 " TEXT TINY "--seq-len 200 --steps 2 --out gpt2");
     OK("train --model gpt2 --pos rope " TEXT TINY "--seq-len 200 --steps 2 --out new");
     OK("train --init gpt2 --pos rope --data text.txt --batch-size 1 --steps 1 --out tuned");
@@ -144,10 +131,9 @@ static void rope_replaces_a_table(void **state) {
         double defect = number_at(JSON("eval symmetry %s --data text.txt --json", runs[i]), "shift_defect");
         assert_true(i ? defect < 1e-5 : defect > 1e-2);
     }
-    (void)state;
 }
 
-static void sizes_past_32_bits_are_planned_or_refused(void **state) {
+static void sizes_past_32_bits_are_planned_or_refused(UNUSED void **state) {
     SCOPED_ARENA(scratch);
     Error error;
     const int64_t logits = 2163474432; // 42 x 1024 x 50304
@@ -166,7 +152,6 @@ static void sizes_past_32_bits_are_planned_or_refused(void **state) {
                  "needs 216");
     assert_fails(model_plan(&llm->model, &scratch, (Capacity){(int64_t)1 << 54, .length = 1024}, 0, &error),
                  "ask for fewer");
-    (void)state;
 }
 
 typedef struct {
@@ -182,7 +167,7 @@ static void activate(const Worker *w, void *context) {
 }
 
 // There the cosh in the usual formula for GELU's slope overflows a float.
-static void activations_are_straight_far_from_zero(void **state) {
+static void activations_are_straight_far_from_zero(UNUSED void **state) {
     for (Activation kind = SILU; kind <= GELU_ERF; kind++) {
         Activating a = {kind, {20, -20}, .ones = {1, 1}};
         backend_run(cpu_backend(&arena, PRECISION_FP32, 1), 1, activate, &a);
@@ -191,11 +176,10 @@ static void activations_are_straight_far_from_zero(void **state) {
         assert_near(a.slope[0], 1, 1e-6);
         assert_near(a.slope[1], 0, 1e-6);
     }
-    (void)state;
 }
 
 // Eight cores with two threads each, then eight with one.
-static void threads_default_to_the_physical_cores_allowed(void **state) {
+static void threads_default_to_the_physical_cores_allowed(UNUSED void **state) {
     cpu_set_t allowed, all;
     CPU_ZERO(&allowed);
     for (int cpu = 0; cpu < 24; cpu++) {
@@ -218,10 +202,9 @@ static void threads_default_to_the_physical_cores_allowed(void **state) {
     setenv("OMP_NUM_THREADS", "1", 1);
     assert_int_equal(sched_setaffinity(0, sizeof all, &all), 0);
     assert_contains(outcome.err, " 1 thread");
-    (void)state;
 }
 
-static void the_least_limit_of_the_enclosing_cgroups_holds(void **state) {
+static void the_least_limit_of_the_enclosing_cgroups_holds(UNUSED void **state) {
     const char *top = "root/sys/fs/cgroup";
     assert_true(cgroup_limit("root", "cpu.max") == INT64_MAX);
     scratch_text(&arena, top, "cpu.max", "650000 100000\n");
@@ -233,7 +216,6 @@ static void the_least_limit_of_the_enclosing_cgroups_holds(void **state) {
     scratch_text(&arena, top, "job/step/memory.max", "8000000000\n");
     assert_int_equal(cgroup_limit("root", "cpu.max"), 2);
     assert_int_equal(cgroup_limit("root", "memory.max"), 8000000000);
-    (void)state;
 }
 
 int main(void) {

@@ -178,7 +178,7 @@ static void check_everything(PositionConfig position, int axes) {
     }
 }
 
-static void each_encoding_keeps_its_claims(void **state) {
+static void each_encoding_keeps_its_claims(UNUSED void **state) {
     for (int64_t i = 0; i < ENCODING_COUNT; i++)
         for (int axes = 1; axes <= MAX_AXES; axes++) {
             SCOPED_ARENA(arena);
@@ -193,10 +193,9 @@ static void each_encoding_keeps_its_claims(void **state) {
             else
                 assert_fails(try_case(&arena, (Case){position, .axes = axes}, &error), e->other_axes);
         }
-    (void)state;
 }
 
-static void combinations_keep_their_claims(void **state) {
+static void combinations_keep_their_claims(UNUSED void **state) {
     const struct {
         int axes;
         PositionConfig position;
@@ -222,10 +221,9 @@ static void combinations_keep_their_claims(void **state) {
     for (int64_t i = 0; i < COUNT(cases); i++)
         for (int axes = 1; axes <= MAX_AXES; axes++)
             if (cases[i].axes >> axes & 1) check_everything(cases[i].position, axes);
-    (void)state;
 }
 
-static void senseless_choices_are_refused(void **state) {
+static void senseless_choices_are_refused(UNUSED void **state) {
     const struct {
         PositionConfig position;
         const char *reason;
@@ -252,10 +250,9 @@ static void senseless_choices_are_refused(void **state) {
     Error error;
     for (int64_t i = 0; i < COUNT(cases); i++)
         assert_fails(try_case(&arena, (Case){cases[i].position, .axes = 1}, &error), cases[i].reason);
-    (void)state;
 }
 
-static void regularisers_have_their_gradients(void **state) {
+static void regularisers_have_their_gradients(UNUSED void **state) {
     const Case cases[] = {{.axes = 1, .dropout = 0.2},
                           {.axes = 2, .dropout = 0.2, .class_token = true},
                           {.axes = 2, .drop_path = 0.5},
@@ -279,10 +276,9 @@ static void regularisers_have_their_gradients(void **state) {
         }
         assert_near(trained->loss[0], expected + log(total), 1e-5);
     }
-    (void)state;
 }
 
-static void some_encodings_start_as_others(void **state) {
+static void some_encodings_start_as_others(UNUSED void **state) {
     const char *names[][2] = {{"tape", "rope"}, {"string", "mixed"}, {"yarn", "axial"}};
     for (int axes = 1; axes <= MAX_AXES; axes++)
         for (int64_t i = 0; i < COUNT(names); i++) {
@@ -294,11 +290,10 @@ static void some_encodings_start_as_others(void **state) {
             }
             assert_same_logits(both[0], both[1]);
         }
-    (void)state;
 }
 
 // Odd sides put a patch on the centre, which has no angle.
-static void log_polar_ignores_turns_about_the_centre(void **state) {
+static void log_polar_ignores_turns_about_the_centre(UNUSED void **state) {
     for (int i = 0; i < 8; i++) {
         SCOPED_ARENA(arena);
         Error error;
@@ -313,7 +308,6 @@ static void log_polar_ignores_turns_about_the_centre(void **state) {
         assert_symmetry(s, "turning the places", defects.place_rotation, polar);
         assert_symmetry(s, "turning the pixels too", defects.rotation, false);
     }
-    (void)state;
 }
 
 static float *layer_values(const Subject *s, int layer, const char *name) {
@@ -397,19 +391,17 @@ static void check_proposition(const char *name, const char *pairs_name, int axes
     assert_same_logits(s, pairs);
 }
 
-static void liere_on_text_is_rope_with_learned_frequencies(void **state) {
+static void liere_on_text_is_rope_with_learned_frequencies(UNUSED void **state) {
     check_proposition("liere", "axial-learned", 1);
-    (void)state;
 }
 
-static void commuting_generators_are_mixed_rope(void **state) {
+static void commuting_generators_are_mixed_rope(UNUSED void **state) {
     for (int axes = 1; axes <= MAX_AXES; axes++)
         for (const char *const *name = (const char *[]){"liere", "comrope", "string", NULL}; *name; name++)
             check_proposition(*name, "mixed", axes);
-    (void)state;
 }
 
-static void patches_run_along_rows_after_the_class_token(void **state) {
+static void patches_run_along_rows_after_the_class_token(UNUSED void **state) {
     SCOPED_ARENA(arena);
     // 4 patches to a row, each with 2 channels of 2 x 2 pixels. The sixth begins at the pixel (2, 2).
     const Subject *s = open_case(&arena, (Case){{.name = "axial"}, 2, .class_token = true});
@@ -420,7 +412,6 @@ static void patches_run_along_rows_after_the_class_token(void **state) {
     }
     const double centred[] = {0, 0, -0.75 * M_PI, -2 * M_PI / 3};
     for (int i = 0; i < 4; i++) assert_near(b->coordinates[i], centred[i], 1e-12);
-    (void)state;
 }
 
 int main(void) {

@@ -1,4 +1,5 @@
 // Fields, turned images and the equivariant families, as users run them.
+#include "commands.h"
 #include "image_files.h"
 
 #include <signal.h>
@@ -7,11 +8,6 @@
 #define TINY "--dim 16 --layers 2 --batch-size 4 "
 #define CHANNELS "--channels wind:vector:input,heat:scalar --npy-layout ntyxc "
 #define FIELDS "--data heat.npy --val-fraction 0.25 " CHANNELS
-
-static Arena arena;
-
-#define OK(...) phasor_ok(&arena, __VA_ARGS__)
-#define JSON(...) outcome_json(&arena, OK(__VA_ARGS__))
 
 enum { RUNS = 4, FRAMES = 5, SIDE = 8 };
 
@@ -41,16 +37,14 @@ static void write_bars(const char *folder, int seed) {
     scratch_npy(&arena, folder, "labels.npy", (NpyFile){"|u1", "32,", labels, .size = sizeof labels});
 }
 
-static int set_up(void **state) {
+static int set_up(UNUSED void **state) {
     enter_scratch_folder(&arena);
     write_heat("heat.npy", 1, 0);
     write_bars("bars", 0);
     OK("train --model vit --data bars --patch 2 --pos learned " TINY "--steps 40 --out upright");
     OK("train --model vit " FIELDS TINY "--steps 100 --out carried");
-    return (void)state, 0;
+    return 0;
 }
-
-static int tear_down(void **state) { return (void)state, arena_free(&arena), 0; }
 
 static double at_angle(const json_t *symmetry, int degrees, const char *key) {
     const json_t *angle = json_array_get(json_member(symmetry, "angles"), degrees / 15);
@@ -58,7 +52,7 @@ static double at_angle(const json_t *symmetry, int degrees, const char *key) {
     return number_at(angle, key);
 }
 
-static void an_untrained_model_is_persistence_in_any_units(void **state) {
+static void an_untrained_model_is_persistence_in_any_units(UNUSED void **state) {
     write_heat("hot.npy", 10, 3000);
     const json_t *result =
         JSON("train --model vit --data hot.npy " CHANNELS TINY "--steps 1 --lr 1e-30 --out still --json");
@@ -71,11 +65,10 @@ static void an_untrained_model_is_persistence_in_any_units(void **state) {
     const char *log = file_text(&arena, "noisy/metrics.jsonl");
     assert_near(number_at(json_keep(&arena, json_loads(log, JSON_DISABLE_EOF_CHECK, NULL)), "loss"),
                 1 + 2 * 2, 0.4);
-    (void)state;
 }
 
 // Training scores the model's outputs, and eval symmetry the frames made from them.
-static void a_plain_vit_learns_only_the_directions_it_sees(void **state) {
+static void a_plain_vit_learns_only_the_directions_it_sees(UNUSED void **state) {
     const json_t *plain = JSON("eval symmetry carried --data heat.npy --npy-layout ntyxc --json");
     assert_true(at_angle(plain, 0, "mse") < PERSISTENCE / 20 &&
                 at_angle(plain, 180, "mse") > PERSISTENCE / 5);
@@ -92,10 +85,9 @@ static void a_plain_vit_learns_only_the_directions_it_sees(void **state) {
     assert_true(number_at(trained, "val_mse") < PERSISTENCE / 10);
     for (int degrees = 0; degrees < 360; degrees += 90)
         assert_true(at_angle(turned, degrees, "mse") < PERSISTENCE / 10);
-    (void)state;
 }
 
-static void frame_vit_predicts_fields_in_every_direction(void **state) {
+static void frame_vit_predicts_fields_in_every_direction(UNUSED void **state) {
     const json_t *trained =
         JSON("train --model frame-vit " FIELDS "--periodic --batch-size 4 --steps 60 --out framed --json");
     const json_t *symmetry = JSON("eval symmetry framed --data heat.npy " CHANNELS "--json");
@@ -107,11 +99,10 @@ static void frame_vit_predicts_fields_in_every_direction(void **state) {
     OK("train --model frame-vit --data flow --mirrors --batch-size 2 --steps 3 --out solid");
     symmetry = JSON("eval symmetry solid --degrees 180 --examples 1 --json");
     assert_true(number_at(symmetry, "rotation_defect") < 1e-4 && number_at(symmetry, "mirror_defect") < 1e-4);
-    (void)state;
 }
 
 // A quarter turn makes each class of bars the other.
-static void images_turn_for_training_or_testing(void **state) {
+static void images_turn_for_training_or_testing(UNUSED void **state) {
     assert_near(number_at(JSON("eval accuracy upright --data bars --json"), "accuracy"), 1, 0);
     assert_near(number_at(JSON("eval accuracy upright --data bars --test-rotate quarter --json"), "accuracy"),
                 0.5, 0.25);
@@ -127,10 +118,9 @@ static void images_turn_for_training_or_testing(void **state) {
                 json_member(JSON("eval accuracy mixed --data bars --test-rotate any --json"), "sizes"), 0),
             "loss"),
         1e-4);
-    (void)state;
 }
 
-static void equivariant_classifiers_work_with_every_command(void **state) {
+static void equivariant_classifiers_work_with_every_command(UNUSED void **state) {
     const char *models[] = {"group-vit --group p4m --dim 16 --stages 1,1", "frame-vit --mirrors"};
     for (int i = 0; i < COUNT(models); i++) {
         OK("train --model %s --data bars --patch 2 --batch-size 4 --steps 3 --out run --overwrite",
@@ -152,18 +142,16 @@ static void equivariant_classifiers_work_with_every_command(void **state) {
                            models[i]),
                       "tokens_per_s") > 0);
     }
-    (void)state;
 }
 
 // It starts as the old model does at that size, with its learned table stretched alike.
-static void tuning_may_change_the_size(void **state) {
+static void tuning_may_change_the_size(UNUSED void **state) {
     OK("train --init upright --data bars --image-size 12 --batch-size 4 --steps 1 --lr 1e-30 --out larger");
     assert_string_equal(strstr(OK("eval accuracy larger --data bars").out, "size"),
                         strstr(OK("eval accuracy upright --data bars --sizes 12").out, "size"));
-    (void)state;
 }
 
-static void field_runs_resume_exactly(void **state) {
+static void field_runs_resume_exactly(UNUSED void **state) {
     const char *train = "train --model vit " FIELDS TINY "--rotate quarter --steps 200";
     OK("%s --out whole", train);
     Process process = phasor_start(&arena, "%s --save-every 1 --out stopped", train);
@@ -172,10 +160,9 @@ static void field_runs_resume_exactly(void **state) {
     assert_int_equal(phasor_wait(&arena, process).status, 128 + SIGINT);
     OK("train --resume stopped");
     assert_true(files_equal("whole/model.safetensors", "stopped/model.safetensors"));
-    (void)state;
 }
 
-static void validation_data_must_not_change(void **state) {
+static void validation_data_must_not_change(UNUSED void **state) {
     write_bars("held", 1);
     write_heat("held.npy", 1, 0);
     OK("train --model vit --data bars --val-data held " TINY "--steps 1 --out images");
@@ -184,10 +171,9 @@ static void validation_data_must_not_change(void **state) {
     write_heat("held.npy", 2, 0);
     assert_stopped(phasor(&arena, "train --resume images"), 1, "has changed");
     assert_stopped(phasor(&arena, "train --resume fields"), 1, "has changed");
-    (void)state;
 }
 
-static void bad_input_gets_one_line(void **state) {
+static void bad_input_gets_one_line(UNUSED void **state) {
     write_heat("nan.npy", NAN, 0);
     scratch_npy(&arena, ".", "oblong.npy", (NpyFile){"<f4", "1, 2, 4, 6, 3", (float[144]){0}, .size = 576});
     const struct {
@@ -225,7 +211,6 @@ static void bad_input_gets_one_line(void **state) {
         phasor(&arena, "train --model frame-vit --data bars --image-size 8192 --batch-size 1 --dim 1024"), 1,
         "even one image or frame is too large");
     assert_false(path_exists("runs"));
-    (void)state;
 }
 
 int main(void) {

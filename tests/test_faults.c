@@ -5,6 +5,7 @@
 // picks tests by name.
 #include "base/random.h"
 #include "base/safetensors.h"
+#include "commands.h"
 #include "faults/plan.h"
 #include "folders.h"
 #include "image_files.h"
@@ -26,7 +27,6 @@
 #define TRAIN "train --data text.txt --seq-len 8 --pos tape " TINY SAVING
 #define PREPARE "prepare --data text.txt.gz --threads 1 --out out "
 
-static Arena arena;
 static Plan *plan;
 
 // Each writes the folder `out`, which begins as a copy of `start`, and must end as `whole`.
@@ -37,11 +37,9 @@ typedef struct {
     const char *(*recover)(Arena *scratch, const char *command);
 } Scenario;
 
-static int set_up(void **state) {
+static int set_up(UNUSED void **state) {
     enter_scratch_folder(&arena);
-    const char *text = "";
-    for (int i = 0; i < 40; i++)
-        text = arena_format(&arena, "%s%d times %d is %d.\n", text, i, i % 7, i * (i % 7));
+    const char *text = times_table(40);
     scratch_text(&arena, ".", "text.txt", text);
     gzFile packed = gzopen("text.txt.gz", "wb");
     assert_true(gzputs(packed, text) > 0 && gzclose(packed) == Z_OK);
@@ -59,10 +57,8 @@ static int set_up(void **state) {
     setenv("LD_PRELOAD", "./faults.so", 1);
     setenv("FAULT_PLAN", "plan", 1);
     setenv("ASAN_OPTIONS", "verify_asan_link_order=0", 1);
-    return (void)state, 0;
+    return 0;
 }
-
-static int tear_down(void **state) { return (void)state, arena_free(&arena), 0; }
 
 static Outcome run_with(Arena *scratch, Fault fault, int64_t at, const char *command) {
     memset(plan, 0, sizeof *plan);
@@ -105,7 +101,7 @@ static void keep_as(const char *name) {
     if (path_exists("out")) assert_int_equal(rename("out", name), 0);
 }
 
-static bool matches(const char *path, const char *const *patterns) {
+static bool fits_a_pattern(const char *path, const char *const *patterns) {
     while (*patterns && fnmatch(*patterns, path, 0) != 0) patterns++;
     return *patterns;
 }
@@ -117,7 +113,7 @@ static Bytes lasting_part(Arena *scratch, const char *path) {
     Bytes file;
     Error error;
     assert_ok(file_map(&file, scratch, path, &error));
-    if (matches(path, TIMED)) return (Bytes){file.data, 0};
+    if (fits_a_pattern(path, TIMED)) return (Bytes){file.data, 0};
     if (strstr(path, "tfevents")) return (Bytes){NEW(scratch, uint8_t, file.size), file.size};
     if (strstr(path, "optimizer-")) { // its header has the length of the metrics
         int64_t start = 8 + *(const int64_t *)file.data;
@@ -200,11 +196,11 @@ static void sweep(Scenario s) {
     assert_int_equal(failures, 0);
 }
 
-static int start_afresh(void **state) {
+static int start_afresh(UNUSED void **state) {
     remove_folder("out");
     remove_folder("start");
     remove_folder("whole");
-    return (void)state, 0;
+    return 0;
 }
 
 static int64_t saved_step(Arena *scratch, const char *folder) {
@@ -229,30 +225,27 @@ static const char *recover_run(Arena *scratch, const char *command) {
     return command;
 }
 
-static void a_first_checkpoint_with_a_trained_tokenizer(void **state) {
+static void a_first_checkpoint_with_a_trained_tokenizer(UNUSED void **state) {
     sweep((Scenario){TRAIN "--vocab-size 300 --resume out", 3, recover_run});
-    (void)state;
 }
 
-static void a_later_checkpoint(void **state) {
+static void a_later_checkpoint(UNUSED void **state) {
     run_until(TRAIN "--vocab-size 300 --out out", "rename optimizer-4.safetensors\n");
     keep_as("start");
     run_undisturbed(TRAIN "--vocab-size 300 --out out");
     keep_as("whole");
     sweep((Scenario){"train --resume out --eval-every 2", 6, recover_run});
-    (void)state;
 }
 
-static void a_run_of_images_over_a_run_of_text(void **state) {
+static void a_run_of_images_over_a_run_of_text(UNUSED void **state) {
     run_undisturbed(TRAIN "--tokenizer bytes --out out");
     keep_as("start");
     sweep((Scenario){"train --model vit --data images --patch 2 " TINY SAVING "--out out --overwrite", 5,
                      recover_run});
-    (void)state;
 }
 
 // No kill shows this order, but a loss of power would.
-static void a_checkpoint_is_synced_before_the_last_one_goes(void **state) {
+static void a_checkpoint_is_synced_before_the_last_one_goes(UNUSED void **state) {
     run_undisturbed(TRAIN "--tokenizer bytes --out out");
     const char *calls = "";
     for (char *rest = plan->trace, *line; (line = strsep(&rest, "\n"));)
@@ -264,17 +257,15 @@ static void a_checkpoint_is_synced_before_the_last_one_goes(void **state) {
                            "create model.safetensors.partial, write model.safetensors.partial, "
                            "sync model.safetensors.partial, rename model.safetensors, sync out, "
                            "remove optimizer-2.safetensors, ");
-    (void)state;
 }
 
-static void a_log_that_fails_for_a_while_stops_nothing(void **state) {
+static void a_log_that_fails_for_a_while_stops_nothing(UNUSED void **state) {
     run_undisturbed(TRAIN "--tokenizer bytes --out out");
     int64_t at = plan->calls - occurrences(strstr(plan->trace, "write metrics.jsonl"), "\n") + 1;
     keep_as("whole");
     assert_int_equal(run_with(&arena, FAULT_ONCE, at, TRAIN "--tokenizer bytes --out out").status, 0);
     assert_true(plan->struck);
     assert_null(difference(&arena, "whole"));
-    (void)state;
 }
 
 // Shards are whole, or nothing trains on them.
@@ -284,12 +275,11 @@ static const char *recover_shards(Arena *scratch, const char *command) {
     return command;
 }
 
-static void shards_with_a_trained_tokenizer(void **state) {
+static void shards_with_a_trained_tokenizer(UNUSED void **state) {
     sweep((Scenario){PREPARE "--vocab-size 300 --shard-tokens 200", 3, recover_shards});
-    (void)state;
 }
 
-static void shards_over_an_earlier_set(void **state) {
+static void shards_over_an_earlier_set(UNUSED void **state) {
     run_undisturbed(PREPARE "--tokenizer bytes --shard-tokens 300");
     copy_folder("out", "whole");
     assert_refused(run_with(&arena, FAULT_NONE, 0, PREPARE "--tokenizer bytes"), 1, "already holds shards");
@@ -298,7 +288,6 @@ static void shards_over_an_earlier_set(void **state) {
     run_until(PREPARE "--tokenizer bytes --shard-tokens 100", "rename shard_000004.bin\n");
     keep_as("start");
     sweep((Scenario){PREPARE "--tokenizer bytes --shard-tokens 300", 4, recover_shards});
-    (void)state;
 }
 
 // A folder with weights is one export or the other.
@@ -308,21 +297,19 @@ static const char *recover_export(Arena *scratch, const char *command) {
     return command;
 }
 
-static void an_export_over_an_earlier_one(void **state) {
+static void an_export_over_an_earlier_one(UNUSED void **state) {
     run_undisturbed(TRAIN "--tokenizer bytes --out run");
     run_undisturbed("export run --out start");
     sweep((Scenario){"export run --precision bf16 --out out --overwrite", 2, recover_export});
-    (void)state;
 }
 
 static const char *repeat(Arena *scratch, const char *command) { return (void)scratch, command; }
 
-static void a_study(void **state) {
+static void a_study(UNUSED void **state) {
     sweep((Scenario){
         "compare --data text.txt --tokenizer bytes --seq-len 8 --lengths 8 --pos rope --seeds 1 " TINY SAVING
         "--out out",
         2, repeat});
-    (void)state;
 }
 
 int main(int count, char **words) {

@@ -1,4 +1,5 @@
 // Every command that reads users' text, on files as people save, name and pipe them.
+#include "commands.h"
 #include "image_files.h"
 
 #include <archive.h>
@@ -11,10 +12,6 @@
 
 #define TINY "--dim 16 --layers 1 --heads 2 --batch-size 2 --steps 2 "
 #define WEIGHTS "out/model.safetensors"
-
-static Arena arena;
-
-#define OK(...) phasor_ok(&arena, __VA_ARGS__)
 
 static const char PROSE[] = "Café, кофе and 珈琲 ☕\n\nare served from 8 until 11.\n",
                   ROWS[] = "{\"text\": \"Café 珈琲\"}\n{\"text\": \"one\\r\\ntwo\"}\n{\"text\": \"кофе\"}\n",
@@ -30,8 +27,6 @@ static int set_up(UNUSED void **state) {
     OK("train --data prose.txt --tokenizer bytes " TINY "--out lm");
     return 0;
 }
-
-static int tear_down(UNUSED void **state) { return arena_free(&arena), 0; }
 
 // With a byte order mark and CRLF. In JSON, where they mean nothing, also blank lines and no last newline.
 static const char *as_on_windows(const char *text) {

@@ -128,8 +128,7 @@ static double assert_symmetric(Kind kind, int choices) {
 
 static bool every_choice; // takes half a minute
 
-static void test_the_grids_group_commutes_with_the_model(void **state) {
-    (void)state;
+static void test_the_grids_group_commutes_with_the_model(UNUSED void **state) {
     const struct {
         const char *channels;
         int axes, choices;
@@ -156,8 +155,7 @@ static void test_the_grids_group_commutes_with_the_model(void **state) {
     }
 }
 
-static void test_odd_patches_and_whole_grids_are_symmetric_too(void **state) {
-    (void)state;
+static void test_odd_patches_and_whole_grids_are_symmetric_too(UNUSED void **state) {
     assert_symmetric((Kind){2, "vector", {.image.width = 15, .patch = 3, .window = 5, .stack.layers = 2}}, 0);
     assert_symmetric((Kind){2, NULL, {.image.width = 8, .patch = 1, .window = 4, .stack.layers = 2}}, 0);
 }
@@ -180,8 +178,7 @@ static void ask_on_the_global_grid(Batch *batch, void *pyramid) {
         localise_offsets(matrix_of(rows, offsets.count, pixels->cols), &upright, offsets);
 }
 
-static void test_what_should_break_the_symmetry_does(void **state) {
-    (void)state;
+static void test_what_should_break_the_symmetry_does(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Vit *flat = new_model(&arena, kind_with(2, "vector", 0), 1),
         *solid = new_model(&arena, kind_with(3, "vector", MEAN), 1);
@@ -195,8 +192,7 @@ static void test_what_should_break_the_symmetry_does(void **state) {
     }
 }
 
-static void test_frames_follow_their_cues(void **state) {
-    (void)state;
+static void test_frames_follow_their_cues(UNUSED void **state) {
     const struct {
         int axes;
         FrameConfig config;
@@ -236,8 +232,7 @@ static void test_frames_follow_their_cues(void **state) {
 }
 
 // With every cue about its threshold, lists get as long as they can.
-static void test_frames_are_orthonormal_and_within_their_bound(void **state) {
-    (void)state;
+static void test_frames_are_orthonormal_and_within_their_bound(UNUSED void **state) {
     Random random = random_named(0, "flows");
     for (int axes = 2; axes <= 3; axes++) {
         const FrameConfig config = {FRAMES_STRAIN, .mirrors = true};
@@ -305,8 +300,7 @@ static double plain_bias(const Model *model, const Token *token, int head, const
     return sum;
 }
 
-static void test_the_bias_is_a_function_of_the_offset_in_each_frame(void **state) {
-    (void)state;
+static void test_the_bias_is_a_function_of_the_offset_in_each_frame(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Error error;
     BiasAlone *alone = NEW(&arena, BiasAlone, 1);
@@ -356,8 +350,7 @@ static Session train_once(Arena *arena, Vit *vit, const FieldName *names, Capaci
     return s;
 }
 
-static void test_gradients_match_finite_differences(void **state) {
-    (void)state;
+static void test_gradients_match_finite_differences(UNUSED void **state) {
     Kind kinds[] = {kind_with(2, EVERY_TYPE, MIRRORS | FRAME_ATTENTION | WALLS), kind_with(2, NULL, MEAN),
                     kind_with(3, "vector", MEAN)};
     for (int64_t i = 0; i < COUNT(kinds); i++) {
@@ -371,8 +364,7 @@ static void test_gradients_match_finite_differences(void **state) {
     }
 }
 
-static void test_slices_threads_and_recomputing_change_nothing(void **state) {
-    (void)state;
+static void test_slices_threads_and_recomputing_change_nothing(UNUSED void **state) {
     SCOPED_ARENA(arena);
     const Kind kind = kind_with(2, EVERY_TYPE, FRAME_ATTENTION);
     const FieldName names[] = {ZERO, RANDOM, HALF_ZERO, FADING, UNIFORM, ABC, ZERO, TAYLOR_GREEN};
@@ -393,8 +385,7 @@ static void test_slices_threads_and_recomputing_change_nothing(void **state) {
 }
 
 // Memory is set aside for the most frames that a patch could have, in each lane and each example.
-static void test_lanes_and_batches_give_way_to_memory(void **state) {
-    (void)state;
+static void test_lanes_and_batches_give_way_to_memory(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Error error;
     Vit *vit = new_model(&arena, kind_with(3, "vector", MEAN), 2);
@@ -416,8 +407,7 @@ static void test_lanes_and_batches_give_way_to_memory(void **state) {
     assert_in_range(predictor.session.graph->capacity.sequences, 1, c.sequences / 4);
 }
 
-static void test_geometry_that_would_break_the_symmetry_is_refused(void **state) {
-    (void)state;
+static void test_geometry_that_would_break_the_symmetry_is_refused(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Error error;
     Backend *backend = cpu_backend(&arena, PRECISION_FP32, 1);
@@ -435,8 +425,7 @@ static void test_geometry_that_would_break_the_symmetry_is_refused(void **state)
         assert_fails(try_model(&arena, backend, cases[i].kind, &error), cases[i].words);
 }
 
-static void test_a_chosen_window_stays_at_other_sizes(void **state) {
-    (void)state;
+static void test_a_chosen_window_stays_at_other_sizes(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Error error;
     Vit *vit = new_model(&arena, (Kind){2, NULL, {.image.width = 14, .window = -1}}, 1);

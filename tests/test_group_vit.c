@@ -152,7 +152,7 @@ static Plane stem_only(const Vit *vit, Graph *graph) {
     return group_vit_features(&cut, graph);
 }
 
-static void every_group_keeps_its_symmetry(void **state) {
+static void every_group_keeps_its_symmetry(UNUSED void **state) {
     const VitConfig shapes[] = {
         {.stages = 3, .depths = {2, 2, 1}, .window = 2, .shift_windows = true},
         {.image = square(28),
@@ -188,7 +188,6 @@ static void every_group_keeps_its_symmetry(void **state) {
         }
     print_message("largest defects: %.1e after the stem, %.1e before the head, %.1e in the logits\n",
                   worst[0], worst[1], worst[2]);
-    (void)state;
 }
 
 // The published stem: 5 x 5 at a stride of 2.
@@ -213,7 +212,7 @@ static void assert_broken(const char *cause, double defect) {
     require(defect > 1e-2, "%s leaves a defect of only %.1e", cause, defect);
 }
 
-static void controls_break_it(void **state) {
+static void controls_break_it(UNUSED void **state) {
     SCOPED_ARENA(arena);
     const Vit *p4 = new_model(&arena, (VitConfig){0});
     assert_broken(
@@ -234,10 +233,9 @@ static void controls_break_it(void **state) {
     bad.config.shift_windows = true;
     bad.image = square(18);
     assert_broken("odd windows shifted", feature_defect(&bad, group_vit_features, 4));
-    (void)state;
 }
 
-static void what_would_break_it_is_refused(void **state) {
+static void what_would_break_it_is_refused(UNUSED void **state) {
     const struct {
         VitConfig config;
         const char *cause, *remedy;
@@ -271,10 +269,9 @@ static void what_would_break_it_is_refused(void **state) {
         assert_fails(try_model(&arena, cases[i].config, &error), cases[i].cause);
         assert_contains(error.message, cases[i].remedy);
     }
-    (void)state;
 }
 
-static void gradients_match_finite_differences(void **state) {
+static void gradients_match_finite_differences(UNUSED void **state) {
     const VitConfig cases[] = {
         {.image = square(8), .stages = 2, .depths = {2, 1}, .window = 2, .shift_windows = true},
         {.image = square(12),
@@ -291,7 +288,6 @@ static void gradients_match_finite_differences(void **state) {
         assert_finite_differences(&vit->model, run(&arena, vit, pixels, capacity),
                                   arena_format(&arena, "case %d", (int)i), false);
     }
-    (void)state;
 }
 
 typedef struct {
@@ -310,7 +306,7 @@ static Errors compare_with_pytorch(const char *name, Precision precision, int th
               safetensors_read(&file, &arena, path_join(&arena, folder, "expected.safetensors"), &error));
     const int64_t values = IMAGES * image_value_count(vit->image);
     const float *stored = stored_floats(&arena, &file, "pixels");
-    float *pixels = NEW(&arena, float, REPEATS *values);
+    float *pixels = NEW(&arena, float, (REPEATS * values));
     for (int64_t i = 0; i < REPEATS * values; i++) pixels[i] = stored[i % values];
     const float *logits = run(&arena, vit, pixels, (Capacity){IMAGES, .logits = IMAGES}).batch->logits;
     const Graph *graph = run(&arena, vit, pixels, (Capacity){REPEATS * IMAGES, .training = true}).graph;
@@ -328,7 +324,7 @@ static Errors compare_with_pytorch(const char *name, Precision precision, int th
     return off;
 }
 
-static void models_match_pytorch(void **state) {
+static void models_match_pytorch(UNUSED void **state) {
     const char *names[] = {"windows", "mirrors", "rings", "oblique"};
     for (int i = 0; i < COUNT(names); i++) {
         const Errors exact = compare_with_pytorch(names[i], PRECISION_FP32, 1 + i % 2),
@@ -341,7 +337,6 @@ static void models_match_pytorch(void **state) {
         // mean.
         assert_true(rounded.logits < 3e-2 && (rounded.gradient < 3e-2 || strcmp(names[i], "rings") != 0));
     }
-    (void)state;
 }
 
 int main(void) {

@@ -1,10 +1,6 @@
 // The help, the manual page and the shells' completion, which all come from the same tables.
+#include "commands.h"
 #include "position/position.h"
-#include "support.h"
-
-static Arena arena;
-
-static int tear_down(UNUSED void **state) { return arena_free(&arena), 0; }
 
 static const char *in_roff(const char *text, size_t length) {
     const char *escaped = "";

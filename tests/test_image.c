@@ -17,8 +17,7 @@ static void assert_resized(ImageShape from, const float *values, ImageShape to, 
     for (int64_t i = 0; i < image_value_count(to); i++) assert_near(result[i], expected[i], 1e-5);
 }
 
-static void resizes_with_a_triangle_along_each_axis(void **state) {
-    (void)state;
+static void resizes_with_a_triangle_along_each_axis(UNUSED void **state) {
     const ImageShape two[] = {{2, 1, 1, 1}, {1, 2, 1, 1}, {1, 1, 2, 1}},
                      four[] = {{4, 1, 1, 1}, {1, 4, 1, 1}, {1, 1, 4, 1}};
     for (int axis = 0; axis < 3; axis++) {
@@ -29,8 +28,7 @@ static void resizes_with_a_triangle_along_each_axis(void **state) {
     assert_resized(four[0], (float[]){1, 2, 3, 4}, two[0], FIT_CENTRE_CROP, (float[]){2, 3});
 }
 
-static void converts_between_grey_and_colour_only(void **state) {
-    (void)state;
+static void converts_between_grey_and_colour_only(UNUSED void **state) {
     ImageShape grey = {2, 1, 1, 1}, colour = {2, 1, 1, 3};
     float values[8] = {1, 0, 0, 0, 1, 1};
     assert_resized(grey, values, colour, FIT_STRETCH, (float[]){1, 1, 1, 0, 0, 0});
@@ -42,8 +40,7 @@ static void converts_between_grey_and_colour_only(void **state) {
                  "give a volume");
 }
 
-static void every_kind_of_file_gives_the_upright_picture(void **state) {
-    (void)state;
+static void every_kind_of_file_gives_the_upright_picture(UNUSED void **state) {
     const char *names[] = {"progressive.jpg", "cmyk.jpg",  "grey.jpg",  "palette.png", "alpha.png",
                            "exif2.jpg",       "exif3.jpg", "exif4.jpg", "exif5.jpg",   "exif6.jpg",
                            "exif7.jpg",       "exif8.jpg", "exif6.png"};
@@ -67,16 +64,14 @@ static void every_kind_of_file_gives_the_upright_picture(void **state) {
 }
 
 // The file is a 67 x 35 ramp, 2 x + 3 y when upright, so its reduced pixels do not end at its edges.
-static void a_reduced_jpeg_stays_in_place(void **state) {
-    (void)state;
+static void a_reduced_jpeg_stays_in_place(UNUSED void **state) {
     Error error;
     float values[4][4];
     assert_ok(image_load(&(Image){.shape = {4, 4, 1, 1}, .values = values[0]}, FIXTURES "ramp.jpg", &error));
     assert_near(255 * values[2][1], 2 * (1.5 * 67 / 4 - 0.5) + 3 * (2.5 * 35 / 4 - 0.5), 0.7);
 }
 
-static void keeps_sixteen_bits(void **state) {
-    (void)state;
+static void keeps_sixteen_bits(UNUSED void **state) {
     Error error;
     float values[4], expected[] = {1, 258, 40000, 65535};
     assert_ok(image_load(&(Image){.shape = {2, 2, 1, 1}, .values = values}, FIXTURES "grey16.png", &error));
@@ -89,8 +84,7 @@ static bool loads(Arena *arena, const char *folder, const void *data, int64_t si
                       scratch_file(arena, folder, "picture", data, size), error);
 }
 
-static void refuses_truncated_files(void **state) {
-    (void)state;
+static void refuses_truncated_files(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Error error;
     const char *folder = scratch_folder(&arena),
@@ -106,8 +100,7 @@ static void refuses_truncated_files(void **state) {
     assert_fails(loads(&arena, folder, "GIF89a", 6, &error), "not a PNG");
 }
 
-static void refuses_huge_pictures_from_the_header(void **state) {
-    (void)state;
+static void refuses_huge_pictures_from_the_header(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Error error;
     Bytes file;
@@ -128,8 +121,7 @@ static void refuses_huge_pictures_from_the_header(void **state) {
     assert_fails(loads(&arena, folder, bytes, file.size, &error), "over the limit");
 }
 
-static void loads_single_arrays(void **state) {
-    (void)state;
+static void loads_single_arrays(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Error error;
     const char *folder = scratch_folder(&arena);

@@ -62,8 +62,7 @@ static void assert_greedy(Llm *llm, Ids ids, int64_t prompt) {
     }
 }
 
-static void test_batched_and_chunked_generation_equals_whole_passes(void **state) {
-    (void)state;
+static void test_batched_and_chunked_generation_equals_whole_passes(UNUSED void **state) {
     static const int64_t lengths[] = {5, PREFILL_CHUNK + 2, 1, 170, 170, 40};
     for (int e = 0; e < COUNT(ENCODING_NAMES); e++) {
         SCOPED_ARENA(arena);
@@ -86,8 +85,7 @@ static void test_batched_and_chunked_generation_equals_whole_passes(void **state
 }
 
 // The prompt is within the original length, and the text ends at twice that.
-static void test_one_scaling_serves_the_whole_request(void **state) {
-    (void)state;
+static void test_one_scaling_serves_the_whole_request(UNUSED void **state) {
     const Scaling scalings[] = {{SCALING_DYNAMIC, 2, .original_length = 64},
                                 {SCALING_NTK, .original_length = 64},
                                 {SCALING_LINEAR, .original_length = 64},
@@ -108,8 +106,7 @@ static void test_one_scaling_serves_the_whole_request(void **state) {
 }
 
 // There are more prompts than a batch takes, and they end at different times.
-static void test_a_sample_does_not_depend_on_the_other_prompts(void **state) {
-    (void)state;
+static void test_a_sample_does_not_depend_on_the_other_prompts(UNUSED void **state) {
     enum { PROMPTS = 70 };
     SCOPED_ARENA(arena);
     Error error;
@@ -170,15 +167,13 @@ static void assert_scores_as_alone(const char *encoding, BackendConfig machine, 
     }
 }
 
-static void test_shared_prefixes_and_batches_score_as_rows_alone(void **state) {
-    (void)state;
+static void test_shared_prefixes_and_batches_score_as_rows_alone(UNUSED void **state) {
     for (int e = 0; e < COUNT(ENCODING_NAMES); e++)
         assert_scores_as_alone(ENCODING_NAMES[e], (BackendConfig){.precision = PRECISION_FP32}, 5e-4);
 }
 
 // Scaled for 300 tokens, a model of 150 must compute what it does with a factor of 2.
-static void test_rows_of_any_length_can_share_one_scaling(void **state) {
-    (void)state;
+static void test_rows_of_any_length_can_share_one_scaling(UNUSED void **state) {
     static const int64_t lengths[] = {200, 203, 40, 9};
     SCOPED_ARENA(arena);
     Error error;
@@ -204,14 +199,12 @@ static void test_rows_of_any_length_can_share_one_scaling(void **state) {
 }
 
 // The portable kernels multiply in fp32 unless asked otherwise.
-static void test_a_bf16_cache_costs_only_rounding(void **state) {
-    (void)state;
+static void test_a_bf16_cache_costs_only_rounding(UNUSED void **state) {
     assert_scores_as_alone("rope", (BackendConfig){.isa = "portable"}, 0.05);
     assert_scores_as_alone("tape", (BackendConfig){.precision = PRECISION_BF16}, 0.1);
 }
 
-static void test_samples_follow_their_distribution(void **state) {
-    (void)state;
+static void test_samples_follow_their_distribution(UNUSED void **state) {
     enum { DRAWS = 20000, TOKENS = 6 };
     static const float odds[TOKENS] = {1, 9, 1e-30f, 4, 16, 4};
     static const struct {

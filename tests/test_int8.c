@@ -16,7 +16,7 @@ static float exact_value(int64_t line, int64_t k, uint64_t seed) {
 }
 
 static Matrix exact_matrix(Arena *arena, int64_t lines, int64_t depth, bool down, uint64_t seed) {
-    Matrix m = matrix_of(NEW(arena, float, lines *depth), down ? depth : lines, down ? lines : depth);
+    Matrix m = matrix_of(NEW(arena, float, (lines * depth)), down ? depth : lines, down ? lines : depth);
     for (int64_t line = 0; line < lines; line++)
         for (int64_t k = 0; k < depth; k++)
             *(float *)matrix_at(m, down ? k : line, down ? line : k) = exact_value(line, k, seed);
@@ -29,15 +29,14 @@ static void multiply(const Worker *w, void *matmul) {
     w->kernels->matmul(w->team, m);
 }
 
-static void test_products_of_whole_bytes_are_exact(void **state) {
-    (void)state;
+static void test_products_of_whole_bytes_are_exact(UNUSED void **state) {
     static const int64_t SHAPES[][3] = {
         {1, 64, 128}, {7, 70, 1}, {50, 17, 130}, {101, 130, 259}, {20, 65, 1700}};
     SCOPED_ARENA(arena);
     Backend *backend = open_int8(&arena, 2);
     for (int i = 0; backend && i < 8 * COUNT(SHAPES); i++) {
         const int64_t rows = SHAPES[i / 8][0], cols = SHAPES[i / 8][1], depth = SHAPES[i / 8][2];
-        Matmul m = {matrix_of(NEW(&arena, float, rows *cols), rows, cols), .a_transposed = i & 1,
+        Matmul m = {matrix_of(NEW(&arena, float, (rows * cols)), rows, cols), .a_transposed = i & 1,
                     .b_transposed = i & 2, .b_packed.int8 = true};
         m.a = exact_matrix(&arena, rows, depth, m.a_transposed, 1);
         m.b = exact_matrix(&arena, cols, depth, !m.b_transposed, 2);
@@ -46,7 +45,7 @@ static void test_products_of_whole_bytes_are_exact(void **state) {
             m.b_packed.plain = NEW(&arena, char, backend->kernels->packed_bytes(m.b, false));
         }
         backend_run(backend, 1, multiply, &m);
-        float *expected = NEW(&arena, float, rows *cols);
+        float *expected = NEW(&arena, float, (rows * cols));
         for (int64_t at = 0; at < rows * cols; at++) {
             double sum = 0;
             for (int64_t k = 0; k < depth; k++)
@@ -80,8 +79,7 @@ static Session train_once(Arena *arena, Backend *backend) {
     return s;
 }
 
-static void test_gradients_stay_near_those_of_fp32(void **state) {
-    (void)state;
+static void test_gradients_stay_near_those_of_fp32(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Backend *backend = open_int8(&arena, 1);
     if (!backend) {

@@ -116,8 +116,7 @@ static void test_case(void **state) {
     assert_int_equal(wrong, 0);
 }
 
-static void test_two_teams_work_side_by_side(void **state) {
-    (void)state;
+static void test_two_teams_work_side_by_side(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Error error;
     BackendConfig config = {.device = backends.items[0]->discrete ? DEVICE_CUDA : DEVICE_CPU, .threads = 4};
@@ -139,8 +138,7 @@ static void test_two_teams_work_side_by_side(void **state) {
 }
 
 // A key and its values are made huge; rows that do not see it must keep their bits, and their gradients too.
-static void test_masked_keys_have_no_effect(void **state) {
-    (void)state;
+static void test_masked_keys_have_no_effect(UNUSED void **state) {
     int64_t compared = 0;
     UP_TO (i, backends.count)
         UP_TO (number, FULL) {
@@ -168,8 +166,7 @@ static void test_masked_keys_have_no_effect(void **state) {
     assert_true(compared > 100 * backends.count);
 }
 
-static void test_a_nan_logit_gives_no_finite_loss(void **state) {
-    (void)state;
+static void test_a_nan_logit_gives_no_finite_loss(UNUSED void **state) {
     enum { CLASSES = 19 };
     UP_TO (i, backends.count) {
         Trial t = trial_new("nan", i, backends.items[i]->kernels->operand, false);
@@ -188,8 +185,7 @@ static void test_a_nan_logit_gives_no_finite_loss(void **state) {
 }
 
 // The cases hold the back ends to the reference's draws; this holds those to the rate.
-static void test_dropout_zeroes_its_share(void **state) {
-    (void)state;
+static void test_dropout_zeroes_its_share(UNUSED void **state) {
     Trial t = trial_new("dropout", 0, F32, false);
     Matrix out = output(&t, 200, 200, F32);
     reference_kernels(F32).add(NULL, out, (Matrix){0}, input(&t, 200, 200, F32),
@@ -201,8 +197,7 @@ static void test_dropout_zeroes_its_share(void **state) {
     arena_free(&t.arena);
 }
 
-static void test_an_unknown_instruction_set_is_refused(void **state) {
-    (void)state;
+static void test_an_unknown_instruction_set_is_refused(UNUSED void **state) {
     Error error;
     assert_fails(backend_open(&lasting, &(BackendConfig){.device = DEVICE_CPU, .isa = "mmx"}, &error),
                  "PHASOR_ISA=mmx");

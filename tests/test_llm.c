@@ -80,7 +80,7 @@ static void compare_with_pytorch(double worst[3], const char *folder, Precision 
     }
 }
 
-static void models_match_pytorch(void **state) {
+static void models_match_pytorch(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Error error;
     Strings folders = {0};
@@ -98,11 +98,10 @@ static void models_match_pytorch(void **state) {
                       worst[1], worst[2]);
         assert_true(worst[0] > 0 && fmax(worst[0], fmax(worst[1], worst[2])) <= (bf16 ? 3e-2 : 1e-4));
     }
-    (void)state;
 }
 
 // The fixtures' texts are over twice their original length.
-static void the_cache_and_the_windows_scale_as_pytorch_does(void **state) {
+static void the_cache_and_the_windows_scale_as_pytorch_does(UNUSED void **state) {
     for (const char *const *name = (const char *[]){"linear", "dynamic", "yarn", "llama3", "longrope", NULL};
          *name; name++) {
         enum { INPUTS = 37, VOCAB = 19 };
@@ -139,10 +138,9 @@ static void the_cache_and_the_windows_scale_as_pytorch_does(void **state) {
         assert_near(by_windows / (2 * INPUTS), expected, 1e-5);
         assert_near(by_scores / (2 * INPUTS), expected, 1e-5);
     }
-    (void)state;
 }
 
-static void bf16_logits_ignore_a_far_shift(void **state) {
+static void bf16_logits_ignore_a_far_shift(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Llm *llm = load(&arena, MODELS "/tape", PRECISION_BF16, 1);
     Session s = start(&arena, llm, (Capacity){2, 20, .positions = 16000, .logits = 19});
@@ -153,10 +151,9 @@ static void bf16_logits_ignore_a_far_shift(void **state) {
     }
     graph_run(s.graph, s.batch);
     assert_close(s.batch->logits + 20 * 19, s.batch->logits, 20 * 19, 3e-2, "bf16");
-    (void)state;
 }
 
-static void dynamic_scaling_forgets_a_long_input(void **state) {
+static void dynamic_scaling_forgets_a_long_input(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Session s =
         start(&arena, load(&arena, MODELS "/dynamic", PRECISION_FP32, 1), (Capacity){1, .length = 60});
@@ -170,10 +167,9 @@ static void dynamic_scaling_forgets_a_long_input(void **state) {
     }
     assert_true(relative_error(losses[2], losses[0], 12) == 0 &&
                 relative_error(losses[1], losses[0], 12) > 1e-4);
-    (void)state;
 }
 
-static void slices_and_lanes_weigh_every_target_alike(void **state) {
+static void slices_and_lanes_weigh_every_target_alike(UNUSED void **state) {
     enum { SEQUENCES = 150, LENGTH = 70, TARGETS = 9 };
     SCOPED_ARENA(arena);
     Llm *llm = load(&arena, MODELS "/tape", PRECISION_FP32, 3),
@@ -198,11 +194,10 @@ static void slices_and_lanes_weigh_every_target_alike(void **state) {
     graph_run(all.graph, all.batch);
     assert_near(mean_loss(all.batch), loss / (double)all.batch->targets, 1e-5);
     assert_close(all.graph->gradients, sum, floats, 1e-5, "one batch");
-    (void)state;
 }
 
 // One token throughout sends every thread's gradient to the same row of the embedding.
-static void one_repeated_token_gives_the_same_bits_each_time(void **state) {
+static void one_repeated_token_gives_the_same_bits_each_time(UNUSED void **state) {
     enum { LENGTH = 300 };
     for (int sequences = 1; sequences <= 6; sequences += 5) { // one team, then a lane for each thread
         SCOPED_ARENA(arena);
@@ -219,11 +214,10 @@ static void one_repeated_token_gives_the_same_bits_each_time(void **state) {
             assert_memory_equal(s.graph->gradients, first, bytes);
         }
     }
-    (void)state;
 }
 
 // Each token is its own place, so a window shows where it was cut.
-static void windows_stay_within_the_data(void **state) {
+static void windows_stay_within_the_data(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Error error;
     int32_t places[40];
@@ -250,10 +244,9 @@ static void windows_stay_within_the_data(void **state) {
         }
         assert_int_equal(next, 10);
     }
-    (void)state;
 }
 
-static void perplexity_averages_by_token(void **state) {
+static void perplexity_averages_by_token(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Error error;
     Llm *llm = load(&arena, MODELS "/rope", PRECISION_FP32, 1);
@@ -276,10 +269,9 @@ static void perplexity_averages_by_token(void **state) {
         assert_int_equal(p.tally.targets, 9);
         assert_near(p.tally.loss, sum, 1e-4);
     }
-    (void)state;
 }
 
-static void masked_documents_do_not_see_each_other(void **state) {
+static void masked_documents_do_not_see_each_other(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Error error;
     Session s =
@@ -298,7 +290,6 @@ static void masked_documents_do_not_see_each_other(void **state) {
         if (i % 2) assert_int_equal(relative_error(logits, second, COUNT(second)) == 0, i < 2);
         memcpy(second, logits, sizeof second);
     }
-    (void)state;
 }
 
 int main(int count, char **words) {

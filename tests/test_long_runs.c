@@ -1,5 +1,6 @@
 // What a long run meets: a second process, data that changes or moves, and output that nobody reads.
 #include "base/lock.h"
+#include "commands.h"
 #include "folders.h"
 #include "image_files.h"
 
@@ -15,27 +16,19 @@
 #define TRAIN "train --data text.txt " TEXT TINY
 #define STUDY "compare --task addition --max-digits 1 --pos rope --seeds 1 --problems 1 " TINY
 
-static Arena arena;
-
-#define OK(...) phasor_ok(&arena, __VA_ARGS__)
-
-static int set_up(void **state) {
+static int set_up(UNUSED void **state) {
     enter_scratch_folder(&arena);
-    const char *text = "", *rows = "";
-    for (int i = 0; i < 40; i++) {
-        text = arena_format(&arena, "%s%d times %d is %d.\n", text, i, i % 7, i * (i % 7));
+    const char *rows = "";
+    for (int i = 0; i < 40; i++)
         rows = arena_format(&arena, "%s{\"input\": \"%d\", \"output\": \"%d\"}\n", rows, i, i % 7);
-    }
-    scratch_text(&arena, ".", "text.txt", text);
+    scratch_text(&arena, ".", "text.txt", times_table(40));
     scratch_text(&arena, "pairs", "train.jsonl", rows);
     scratch_text(&arena, "pairs", "validation.jsonl", "{\"input\": \"41\", \"output\": \"6\"}\n");
     OK(TRAIN "--steps 2 --out model");
-    return (void)state, 0;
+    return 0;
 }
 
-static int tear_down(void **state) { return (void)state, arena_free(&arena), 0; }
-
-static void one_process_writes_a_folder(void **state) {
+static void one_process_writes_a_folder(UNUSED void **state) {
     static const char *const COMMANDS[] = {TRAIN "--steps 2",
                                            TRAIN "--steps 2 --overwrite",
                                            STUDY "--steps 2",
@@ -50,10 +43,9 @@ static void one_process_writes_a_folder(void **state) {
         assert_refused(phasor(&arena, "%s --out held", COMMANDS[i]), 1, "another process is writing in held");
     arena_free(&lock);
     assert_false(path_exists("held"));
-    (void)state;
 }
 
-static void of_runs_that_start_together_one_wins(void **state) {
+static void of_runs_that_start_together_one_wins(UNUSED void **state) {
     Process processes[4];
     int winner = -1;
     for (int i = 0; i < COUNT(processes); i++)
@@ -70,7 +62,6 @@ static void of_runs_that_start_together_one_wins(void **state) {
     }
     OK(TRAIN "--steps 2 --seed %d --out alone", winner);
     assert_true(files_equal("raced/model.safetensors", "alone/model.safetensors"));
-    (void)state;
 }
 
 static void flip_bit(const char *path, int64_t from_end) {
@@ -83,7 +74,7 @@ static void flip_bit(const char *path, int64_t from_end) {
 }
 
 // One bit, in one of many examples, of the training data and of each kind of validation data.
-static void any_change_of_the_data_is_noticed(void **state) {
+static void any_change_of_the_data_is_noticed(UNUSED void **state) {
     enum { IMAGES = 2000 };
     uint8_t *pixels = NEW(&arena, uint8_t, IMAGES * 16);
     for (int i = 0; i < IMAGES * 16; i++) pixels[i] = i % 3 ? i % 2 : 0;
@@ -127,11 +118,10 @@ static void any_change_of_the_data_is_noticed(void **state) {
         }
         OK("train --resume changing");
     }
-    (void)state;
 }
 
 // A probe has no data that would show it.
-static void a_change_of_the_tokenizer_is_noticed(void **state) {
+static void a_change_of_the_tokenizer_is_noticed(UNUSED void **state) {
     OK("train --task passkey --seq-len 200 " TINY "--steps 1 --out probe");
     assert_refused(phasor(&arena, "tokenizer train --data text.txt --out probe --overwrite"), 1,
                    "holds a run");
@@ -139,10 +129,9 @@ static void a_change_of_the_tokenizer_is_noticed(void **state) {
     copy_folder("pieces", "probe");
     assert_stopped(phasor(&arena, "train --resume probe"), 1,
                    "the tokenizer in the run's folder has changed");
-    (void)state;
 }
 
-static void a_run_follows_its_data(void **state) {
+static void a_run_follows_its_data(UNUSED void **state) {
     scratch_text(&arena, "here", "text.txt", file_text(&arena, "text.txt"));
     OK("tokenizer train --data text.txt --vocab-size 300 --out here/pieces");
 #define IN_FOLDER                                                                                            \
@@ -155,10 +144,9 @@ static void a_run_follows_its_data(void **state) {
     OK(IN_FOLDER, "there", "there", "there");
     OK("train --resume there/run");
     assert_refused(phasor(&arena, "train --resume there/run --tokenizer model"), 2, "was saved as");
-    (void)state;
 }
 
-static void nobody_need_read_the_output(void **state) {
+static void nobody_need_read_the_output(UNUSED void **state) {
     int ends[2];
     assert_true(pipe(ends) == 0 && close(ends[0]) == 0 && dup2(ends[1], 9) == 9);
     for (int ignored = 0; ignored < 2; ignored++) {
@@ -178,14 +166,12 @@ static void nobody_need_read_the_output(void **state) {
     assert_true(path_exists("unread-shards/shards.json") && path_exists("unread-study/report.html"));
     close(ends[1]);
     close(9);
-    (void)state;
 }
 
-static void messages_stay_out_of_the_files_of_a_run(void **state) {
+static void messages_stay_out_of_the_files_of_a_run(UNUSED void **state) {
     assert_int_equal(phasor(&arena, TRAIN "--steps 2 --eval-every 1 --out closed <&- >&- 2>&-").status, 1);
     assert_true(files_equal("closed/model.safetensors", "model/model.safetensors"));
     assert_null(strstr(file_text(&arena, "closed/metrics.jsonl"), "validation loss"));
-    (void)state;
 }
 
 static bool any_file_is(const char *pattern) {
@@ -195,7 +181,7 @@ static bool any_file_is(const char *pattern) {
     return any;
 }
 
-static void a_terminal_that_hangs_up_loses_no_step(void **state) {
+static void a_terminal_that_hangs_up_loses_no_step(UNUSED void **state) {
     static const char *const CASES[][2] = {{TRAIN "--steps 1e9 --out hung", "hung"},
                                            {STUDY "--steps 1e9 --out hung-study", "hung-study/runs/*/*/*"}};
     signal(SIGHUP, SIG_DFL); // as it is without nohup
@@ -216,7 +202,6 @@ static void a_terminal_that_hangs_up_loses_no_step(void **state) {
     int64_t steps = 0;
     for (const char *c = file_text(&arena, "hung/metrics.jsonl"); *c; c++) steps += *c == '\n';
     assert_true(path_exists(arena_format(&arena, "hung/optimizer-%ld.safetensors", (long)steps)));
-    (void)state;
 }
 
 int main(void) {

@@ -48,8 +48,7 @@ static bool parse(uint64_t command, const char *line) {
     return options_parse(&options, *line ? (int)words.count : 0, (char *const *)words.items, &error);
 }
 
-static void values_are_parsed(void **state) {
-    (void)state;
+static void values_are_parsed(UNUSED void **state) {
     assert_ok(parse(TRAIN,
                     "--max_steps=1e6 --lr -.5 --data a - --no-tie --prompt --x --data=c --lengths 8,1e3 "
                     "--seed -9007199254740993 --precision bf16"));
@@ -65,8 +64,7 @@ static void values_are_parsed(void **state) {
     assert_ok(parse(CLASSIFY, ""));
 }
 
-static void mistakes_are_explained(void **state) {
-    (void)state;
+static void mistakes_are_explained(UNUSED void **state) {
     static const char *const CASES[][2] = {
         {"--dmi 3", "--dmi is not an option; did you mean --dim?"},
         {"-dim 3", "did you mean --dim?"},
@@ -95,16 +93,14 @@ static void mistakes_are_explained(void **state) {
     assert_fails(parse(CLASSIFY, "--dim 3"), "--dim belongs to another command");
 }
 
-static void presets_yield_to_the_user(void **state) {
-    (void)state;
+static void presets_yield_to_the_user(UNUSED void **state) {
     assert_ok(parse(TRAIN, "--dim 32"));
     options_preset(&options, "--dim 128 --no-tie --data a b");
     assert_true(settings.dim == 32 && !settings.tie && settings.data.count == 2);
     assert_false(options_given(&options, "tie"));
 }
 
-static void saved_options_survive_a_file(void **state) {
-    (void)state;
+static void saved_options_survive_a_file(UNUSED void **state) {
     const char *folder = scratch_folder(&arena), *file = path_join(&arena, folder, "options.json");
     const char *latin1 = scratch_text(&arena, folder, "caf\xe9.txt", "text");
     assert_ok(parse(
@@ -141,8 +137,7 @@ static void saved_options_survive_a_file(void **state) {
     }
 }
 
-static void help_shows_only_the_command(void **state) {
-    (void)state;
+static void help_shows_only_the_command(UNUSED void **state) {
     char text[1000] = "";
     assert_ok(parse(CLASSIFY, ""));
     FILE *stream = fmemopen(text, sizeof text, "w");

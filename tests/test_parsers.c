@@ -55,8 +55,7 @@ static void assert_edit_refused(const Parser *parser, Contents contents, int fil
     assert_fails(parser_run(parser, contents, &error), words);
 }
 
-static void json_has_limits(void **state) {
-    (void)state;
+static void json_has_limits(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Error error;
     const char *open = repeated(&arena, "[", JSON_MAX_DEPTH - 1),
@@ -72,8 +71,7 @@ static void json_has_limits(void **state) {
     assert_fails(json_read_object(&arena, path, &error), "a.json is over the limit of 268435456 bytes");
 }
 
-static void a_small_config_cannot_ask_for_much(void **state) {
-    (void)state;
+static void a_small_config_cannot_ask_for_much(UNUSED void **state) {
     static const char *const CASES[][3] = {
         {"models/tape",
          "'num_hidden_layers': 1024, 'num_attention_heads': 128, 'num_key_value_heads': 128, 'head_dim': "
@@ -104,8 +102,7 @@ static void a_small_config_cannot_ask_for_much(void **state) {
                         "'image_std': 1e-42", "image_std needs a usable number");
 }
 
-static void weights_are_finite_and_in_few_files(void **state) {
-    (void)state;
+static void weights_are_finite_and_in_few_files(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Error error;
     Contents model = seed_of(&arena, &SAFETENSORS_PARSER, 2);
@@ -121,8 +118,7 @@ static void weights_are_finite_and_in_few_files(void **state) {
                         arena_format(&arena, "'weight_map': {'%05000d': 1}", 0), "in the same folder");
 }
 
-static void tokenizers_have_limits(void **state) {
-    (void)state;
+static void tokenizers_have_limits(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Contents bpe = seed_of(&arena, &BPE_PARSER, 2), pieces = seed_of(&arena, &SENTENCEPIECE_PARSER, 2);
     assert_edit_refused(&BPE_PARSER, bpe, 0, "'model': {'vocab': {'x': 16777215}}", "at most 65536 unused");
@@ -143,8 +139,7 @@ static void tokenizers_have_limits(void **state) {
                         "over the limit of 65536");
 }
 
-static void the_longest_added_token_wins(void **state) {
-    (void)state;
+static void the_longest_added_token_wins(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Error error;
     Bytes file =
@@ -166,8 +161,7 @@ static void take_model(void *context, const char *model, int64_t size) {
     *(bool *)context = size > 200000 && spm_is_sound(model, size);
 }
 
-static void damaged_sentencepiece_models_are_refused(void **state) {
-    (void)state;
+static void damaged_sentencepiece_models_are_refused(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Error error;
     bool sound = false; // with the library's own table of NFKC
@@ -191,8 +185,7 @@ static void damaged_sentencepiece_models_are_refused(void **state) {
                      "not a whole SentencePiece model");
 }
 
-static void headers_cannot_promise_more_than_their_files(void **state) {
-    (void)state;
+static void headers_cannot_promise_more_than_their_files(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Error error;
     static const uint8_t IDX[] = {0, 0, 8, 3, 1, 0, 0, 0, 0, 0, 1, 0, 0, 0, 1, 0};
@@ -203,8 +196,7 @@ static void headers_cannot_promise_more_than_their_files(void **state) {
     assert_fails(parser_run(&PICTURE_PARSER, (Contents){{png}}, &error), "damaged PNG (truncated)");
 }
 
-static void a_mistyped_declaration_of_fields_is_named(void **state) {
-    (void)state;
+static void a_mistyped_declaration_of_fields_is_named(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Contents fields = seed_of(&arena, &NPY_PARSER, 12);
     assert_edit_refused(&NPY_PARSER, fields, 4, "'periodc': true", "did you mean periodic?");
@@ -213,8 +205,7 @@ static void a_mistyped_declaration_of_fields_is_named(void **state) {
     assert_edit_refused(&NPY_PARSER, fields, 4, "'layout': 'tyz'", "fields.json: ");
 }
 
-static void studies_have_limits(void **state) {
-    (void)state;
+static void studies_have_limits(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Contents study = seed_of(&arena, &STUDY_PARSER, 0);
     const char *many = repeated(&arena, "t5+", 100000);

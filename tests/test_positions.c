@@ -1,7 +1,7 @@
 // What encodings compute, apart from any model: golden values, the frequency scalings, and their config.json.
 #include "models.h"
 
-static void biases_have_their_golden_values(void **state) {
+static void biases_have_their_golden_values(UNUSED void **state) {
     SCOPED_ARENA(arena);
     const Grid text = {1, .trained = {32}};
     Matrix alibi = probe_encoding(&arena, (Probe){{.name = "alibi"}, text, 12, 2, .sequence = {.rows = 4}});
@@ -15,7 +15,6 @@ static void biases_have_their_golden_values(void **state) {
                               {32, 21}, {64, 26}, {112, 30}, {113, 31}, {1000, 31}};
     for (int64_t i = 0; i < COUNT(buckets); i++)
         assert_near(entry(t5, 0, min64(buckets[i][0], t5.cols - 1)), buckets[i][1], 0);
-    (void)state;
 }
 
 static double turned(Matrix triplets, int64_t place, const double *v, int row) {
@@ -24,7 +23,7 @@ static double turned(Matrix triplets, int64_t place, const double *v, int row) {
     return sum;
 }
 
-static void triplets_have_their_golden_values(void **state) {
+static void triplets_have_their_golden_values(UNUSED void **state) {
     SCOPED_ARENA(arena);
     const double q[] = {1, 2, 3}, k[] = {-1, 0.5, 2};
     Matrix liere = probe_encoding(
@@ -47,11 +46,10 @@ static void triplets_have_their_golden_values(void **state) {
         }
     }
     for (int move = 0; move < 3; move++) assert_near(scores[move], move < 2 ? 8.09551226 : 8.12538230, 5e-6);
-    (void)state;
 }
 
 // The expected values are PyTorch's, from interpolate(mode="bicubic").
-static void a_learned_table_is_resized_as_in_pytorch(void **state) {
+static void a_learned_table_is_resized_as_in_pytorch(UNUSED void **state) {
     SCOPED_ARENA(arena);
     const float table[] = {1, 7, -2, 7, 4, 7, 0, 7, 3, 7, -1, 7}; // 2 rows of 3, and a constant channel
     const struct {
@@ -73,10 +71,9 @@ static void a_learned_table_is_resized_as_in_pytorch(void **state) {
             assert_near(entry(resized, place, 1), place ? 7 : 0, 2e-6);
         }
     }
-    (void)state;
 }
 
-static void places_run_along_rows_after_the_class_token(void **state) {
+static void places_run_along_rows_after_the_class_token(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Matrix z = probe_encoding(&arena, (Probe){{"axial", .coordinates = COORDINATES_INDEX},
                                               {2, {3, 2}, {3, 2}, .class_token = true},
@@ -86,11 +83,10 @@ static void places_run_along_rows_after_the_class_token(void **state) {
     const double at[7][2] = {{0, 0}, {0, 0}, {1, 0}, {2, 0}, {0, 1}, {1, 1}, {2, 1}};
     for (int i = 0; i < 14; i++)
         assert_near(atan2f(entry(z, i / 2, 2 + i % 2), entry(z, i / 2, i % 2)), at[i / 2][i % 2], 1e-6);
-    (void)state;
 }
 
 // On a grid twice as wide, linear scaling halves the angles along x only. On text it halves drawn places too.
-static void linear_scaling_reaches_every_coordinate(void **state) {
+static void linear_scaling_reaches_every_coordinate(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Matrix z = probe_encoding(
         &arena, (Probe){{"axial", .scaling.kind = SCALING_LINEAR, .coordinates = COORDINATES_INDEX},
@@ -106,11 +102,10 @@ static void linear_scaling_reaches_every_coordinate(void **state) {
                                        2,
                                        .sequence = {.rows = 4}});
     assert_near(entry(z, 3, 1), sin(1.5), 1e-6);
-    (void)state;
 }
 
 // bf16 would merge the first two places, and move the third to 15936.
-static void far_places_keep_their_angles(void **state) {
+static void far_places_keep_their_angles(UNUSED void **state) {
     SCOPED_ARENA(arena);
     for (const int *place = (const int[]){256, 257, 15962, 0}; *place; place++) {
         Matrix z = probe_encoding(
@@ -118,10 +113,9 @@ static void far_places_keep_their_angles(void **state) {
         assert_near(entry(z, 0, 0), cos(*place), 1e-6);
         assert_near(entry(z, 0, 1), cos(*place * pow(10000, -1 / 3.0)), 1e-4);
     }
-    (void)state;
 }
 
-static void scalings_match_their_formulas(void **state) {
+static void scalings_match_their_formulas(UNUSED void **state) {
     const Scaling scalings[] = {{SCALING_NONE, .factor = 0},
                                 {SCALING_YARN, .factor = 4},
                                 {SCALING_YARN, 4, .untruncated = true},
@@ -151,7 +145,6 @@ static void scalings_match_their_formulas(void **state) {
         assert_near(pow(scaled_frequency(&(Scaling){SCALING_DYNAMIC, .factor = bases[i][0]}, ladder, 16), -2),
                     bases[i][3], 0.1);
     }
-    (void)state;
 }
 
 static Llm *from_json(Arena *arena, const json_t *json) {
@@ -184,7 +177,7 @@ static Matrix phasors_of(Arena *arena, const Llm *llm, int64_t length) {
                        1, 1);
 }
 
-static void configs_mean_what_they_do_in_transformers(void **state) {
+static void configs_mean_what_they_do_in_transformers(UNUSED void **state) {
     SCOPED_ARENA(arena);
     const struct {
         const char *members;
@@ -210,10 +203,9 @@ static void configs_mean_what_they_do_in_transformers(void **state) {
     assert_fails(llm_config_read(&(LlmConfig){0}, &arena,
                                  config_with(&arena, "'rope_scaling': {'type': 'su'}"), &error),
                  "yarn");
-    (void)state;
 }
 
-static void every_scaling_survives_config_json(void **state) {
+static void every_scaling_survives_config_json(UNUSED void **state) {
     const double factors[] = {1, 1.5, 2, 3, 5, 7};
     for (ScalingKind kind = SCALING_NONE; kind <= SCALING_LONGROPE; kind++)
         for (int set = 0; set < (kind == SCALING_NONE ? 1 : 16); set++) {
@@ -242,7 +234,6 @@ static void every_scaling_survives_config_json(void **state) {
             if (set & 1 || (kind == SCALING_NTK && set & 2)) // transformers must not take these for its own
                 assert_string_equal(json_string_value(json_member(json, "model_type")), "phasor");
         }
-    (void)state;
 }
 
 int main(void) {

@@ -39,8 +39,7 @@ static const Tokenizer *word_tokenizer(Arena *arena) {
     return tokenizer;
 }
 
-static void problems_fit_exactly_from_the_named_minimum_on(void **state) {
-    (void)state;
+static void problems_fit_exactly_from_the_named_minimum_on(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Error error;
     const Tokenizer *tokenizers[] = {tokenizer_bytes(&arena), word_tokenizer(&arena)};
@@ -56,8 +55,7 @@ static void problems_fit_exactly_from_the_named_minimum_on(void **state) {
 }
 
 // The first tokenizer adds a space before whatever it is given.
-static void a_question_and_its_answer_have_the_tokens_of_one_text(void **state) {
-    (void)state;
+static void a_question_and_its_answer_have_the_tokens_of_one_text(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Error error;
     const Tokenizer *tokenizers[] = {tokenizer_load(&arena, "tests/fixtures/tokenizer/llama.model", &error),
@@ -101,8 +99,7 @@ static const char *solve(Arena *arena, ProbeKind kind, const char *prompt) {
     return answer;
 }
 
-static void answers_follow_from_the_prompts(void **state) {
-    (void)state;
+static void answers_follow_from_the_prompts(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Probe probe = {.tokenizer = tokenizer_bytes(&arena), .bos = -1, .length = 60, .depth = -1};
     for (int64_t number = 0; number < 100; number++) {
@@ -113,8 +110,7 @@ static void answers_follow_from_the_prompts(void **state) {
     }
 }
 
-static void depth_places_the_key(void **state) {
-    (void)state;
+static void depth_places_the_key(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Probe probe = {PROBE_PASSKEY, tokenizer_bytes(&arena), -1, .length = 112};
     for (int quarter = 0; quarter <= 4; quarter++) {
@@ -126,8 +122,7 @@ static void depth_places_the_key(void **state) {
     assert_contains(problem.prompt, arena_format(&arena, ". The secret code is%s. Keep", problem.answer));
 }
 
-static void a_small_model_learns_the_passkey(void **state) {
-    (void)state;
+static void a_small_model_learns_the_passkey(UNUSED void **state) {
     SCOPED_ARENA(arena);
     const char *run = path_join(&arena, scratch_folder(&arena), "run");
     phasor_ok(&arena,

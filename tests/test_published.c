@@ -92,8 +92,7 @@ static void assert_like_transformers(Arena *arena, const char *folder, const cha
                            tolerance);
 }
 
-static void published_models_agree_with_transformers_and_survive_export(void **state) {
-    (void)state;
+static void published_models_agree_with_transformers_and_survive_export(UNUSED void **state) {
     SCOPED_ARENA(arena);
     const struct {
         const char *name, *precision, *dtype, *type;
@@ -119,8 +118,7 @@ static void published_models_agree_with_transformers_and_survive_export(void **s
     }
 }
 
-static void export_loses_nothing(void **state) {
-    (void)state;
+static void export_loses_nothing(UNUSED void **state) {
     SCOPED_ARENA(arena);
     const char *model = copy_of(&arena, "gpt2"), *other = copy_of(&arena, "mistral");
     assert_refused(phasor(&arena, "export %s", model), 2, "--out");
@@ -134,8 +132,7 @@ static void export_loses_nothing(void **state) {
     assert_like_transformers(&arena, other, "mistral", 2e-5);
 }
 
-static void what_is_not_computed_is_refused_by_name(void **state) {
-    (void)state;
+static void what_is_not_computed_is_refused_by_name(UNUSED void **state) {
     const char *config = "config.json", *pixels = "preprocessor_config.json",
                *index = "model.safetensors.index.json";
     const struct {
@@ -176,8 +173,7 @@ static void what_is_not_computed_is_refused_by_name(void **state) {
     }
 }
 
-static void only_harmless_tensors_may_be_added(void **state) {
-    (void)state;
+static void only_harmless_tensors_may_be_added(UNUSED void **state) {
     SCOPED_ARENA(arena);
     for (int keep = 0; keep < 2; keep++) {
         const char *folder = copy_of(&arena, "mistral");
@@ -192,8 +188,7 @@ static void only_harmless_tensors_may_be_added(void **state) {
     assert_like_transformers(&arena, folder, "gpt2", 2e-5);
 }
 
-static void a_tied_model_needs_no_head_and_no_metadata(void **state) {
-    (void)state;
+static void a_tied_model_needs_no_head_and_no_metadata(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Error error;
     const char *folder = copy_of(&arena, "mistral"), *out = scratch_folder(&arena);
@@ -223,8 +218,7 @@ static LlmFolder opened(Arena *arena, const char *path) {
     return folder;
 }
 
-static void stop_tokens_come_from_both_files(void **state) {
-    (void)state;
+static void stop_tokens_come_from_both_files(UNUSED void **state) {
     SCOPED_ARENA(arena);
     const char *folder = copy_of(&arena, "mistral");
     change(&arena, folder, "generation_config.json", "'eos_token_id': [7, 2]");
@@ -233,8 +227,7 @@ static void stop_tokens_come_from_both_files(void **state) {
     assert_memory_equal(eos.items, ((int32_t[]){2, 7}), 8);
 }
 
-static void the_tokenizer_decides_what_goes_first(void **state) {
-    (void)state;
+static void the_tokenizer_decides_what_goes_first(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Error error;
     const char *run = scratch_folder(&arena);
@@ -253,8 +246,7 @@ static void the_tokenizer_decides_what_goes_first(void **state) {
     assert_int_equal(opened(&arena, run).config.bos, -1);
 }
 
-static void a_tokenizer_keeps_its_chat_format(void **state) {
-    (void)state;
+static void a_tokenizer_keeps_its_chat_format(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Error error;
     const char *source = scratch_folder(&arena), *saved = scratch_folder(&arena),
@@ -274,8 +266,7 @@ static void a_tokenizer_keeps_its_chat_format(void **state) {
     assert_false(path_exists(path_join(&arena, saved, "chat_template.jinja")));
 }
 
-static void a_run_claims_a_model_type_only_if_transformers_computes_it(void **state) {
-    (void)state;
+static void a_run_claims_a_model_type_only_if_transformers_computes_it(UNUSED void **state) {
     const char *const cases[][2] = {{"--model gpt2", "gpt2"},
                                     {"--model gpt2 --kv-heads 1", "phasor"},
                                     {"--model gpt2 --pos rope", "phasor"},
@@ -296,8 +287,7 @@ static void a_run_claims_a_model_type_only_if_transformers_computes_it(void **st
     }
 }
 
-static void a_yarn_factor_that_misses_the_length_is_noted(void **state) {
-    (void)state;
+static void a_yarn_factor_that_misses_the_length_is_noted(UNUSED void **state) {
     SCOPED_ARENA(arena);
     const char *folder = copy_of(&arena, "mistral"), *outputs[2];
     change(&arena, folder, "config.json",
@@ -313,8 +303,7 @@ static void a_yarn_factor_that_misses_the_length_is_noted(void **state) {
     assert_string_equal(outputs[0], outputs[1]);
 }
 
-static void a_scaling_that_follows_the_length_exports_with_a_factor(void **state) {
-    (void)state;
+static void a_scaling_that_follows_the_length_exports_with_a_factor(UNUSED void **state) {
     SCOPED_ARENA(arena);
     const char *at = scratch_folder(&arena);
     phasor_ok(&arena, "train " TINY " --tokenizer bytes --out %s/short", at);

@@ -1,4 +1,5 @@
 // Real MPI ranks on this machine, against one process: on the CPU, and on emulated GPUs.
+#include "commands.h"
 #include "image_files.h"
 
 #include <libgen.h>
@@ -11,10 +12,9 @@
 #define TEXT "--data text.txt --dim 64 --layers 3 --seq-len 16 "
 #define SMALL "--task addition --max-digits 2 --dim 16 --layers 2 --heads 2 --batch-size 4 " FP32
 
-static Arena arena;
 static const char *program, *emulated;
 
-static int set_up(void **state) {
+static int set_up(UNUSED void **state) {
     char *path = realpath(getenv("PHASOR") ? getenv("PHASOR") : "build/phasor", NULL);
     require(path, "build the program first, or set PHASOR");
     program = arena_format(&arena, "%s", path);
@@ -23,17 +23,12 @@ static int set_up(void **state) {
     setenv("PHASOR", "env", 1); // so that each test names the launcher and the program
     setenv("OMP_NUM_THREADS", "1", 1);
     assert_int_equal(chdir(scratch_folder(&arena)), 0);
-    const char *text = "";
-    for (int i = 0; i < 300; i++)
-        text = arena_format(&arena, "%s%d times %d is %d.\n", text, i, i % 7, i * (i % 7));
-    scratch_text(&arena, ".", "text.txt", text);
+    scratch_text(&arena, ".", "text.txt", times_table(300));
     for (int i = 0; i < 60; i++)
         scratch_png(&arena, "images", arena_format(&arena, "%c/%d.png", 'a' + i % 3, i), 8, 6,
                     60 * (i % 3) + i);
-    return (void)state, 0;
+    return 0;
 }
-
-static int tear_down(void **state) { return (void)state, arena_free(&arena), 0; }
 
 // 0 ranks for no launcher. The ranks talk through shared memory only. Open MPI does not free all it
 // allocates.

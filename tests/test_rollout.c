@@ -1,14 +1,11 @@
 // `eval rollout` against closed forms and a plain loop.
+#include "commands.h"
 #include "eval/rollout.h"
 #include "image_files.h"
 
 #define TINY "--dim 16 --layers 1 --heads 2 --batch-size 4 --precision fp32 --threads 1 "
 
-static Arena arena;
 static Error error;
-
-#define OK(...) phasor_ok(&arena, __VA_ARGS__)
-#define JSON(...) outcome_json(&arena, OK(__VA_ARGS__))
 
 enum { RUNS = 3, FRAMES = 8, SIDE = 8, CELLS = SIDE * SIDE, WIDTH = 4 };
 
@@ -28,8 +25,6 @@ static int set_up(UNUSED void **state) {
        "--steps 10 --out run");
     return 0;
 }
-
-static int tear_down(UNUSED void **state) { return arena_free(&arena), 0; }
 
 static const json_t *at_step(const json_t *result, int step) {
     return json_array_get(json_member(result, "by_step"), step - 1);

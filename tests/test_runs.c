@@ -1,26 +1,21 @@
 // A run's life as users see it: repeated commands, divergence, signals, kills and resuming.
 #include "base/safetensors.h"
+#include "commands.h"
 #include "sample_data.h"
 
 #include <signal.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-static Arena arena;
-
-#define OK(...) phasor_ok(&arena, __VA_ARGS__)
-
-static int set_up(void **state) {
+static int set_up(UNUSED void **state) {
     enter_scratch_folder(&arena);
-    write_text(&arena, "text.txt", 200);
+    scratch_text(&arena, ".", "text.txt", times_table(200));
     write_images(&arena, "images", 2);
-    return (void)state, 0;
+    return 0;
 }
 
-static int tear_down(void **state) { return (void)state, arena_free(&arena), 0; }
-
-static void runs_are_not_lost(void **state) {
-    write_text(&arena, "changing.txt", 50);
+static void runs_are_not_lost(UNUSED void **state) {
+    scratch_text(&arena, ".", "changing.txt", times_table(50));
     write_images(&arena, "changing", 2);
     const char *commands[] = {"--data changing.txt --tokenizer bytes --seq-len 16",
                               "--model vit --data changing"};
@@ -33,38 +28,35 @@ static void runs_are_not_lost(void **state) {
                        "unknown encoding");
         assert_refused(phasor(&arena, "train --resume kept --dim 32"), 2, "--dim");
         assert_contains(OK("train --resume kept").out, "already finished");
-        i ? scratch_png(&arena, "changing", "a/0.png", 8, 4, 200) : write_text(&arena, "changing.txt", 51);
+        i ? scratch_png(&arena, "changing", "a/0.png", 8, 4, 200)
+          : scratch_text(&arena, ".", "changing.txt", times_table(51));
         assert_stopped(phasor(&arena, "train --resume kept"), 1, "has changed");
         assert_true(files_equal("before", "kept/model.safetensors"));
     }
-    (void)state;
 }
 
-static void a_whole_command_may_be_repeated(void **state) {
+static void a_whole_command_may_be_repeated(UNUSED void **state) {
     for (int i = 0; i < 2; i++)
         OK("train " IMAGES TINY "--val-data images --val-fraction 0.2 --steps 2 --out again --resume again");
     assert_int_equal(unlink("again/optimizer-2.safetensors"), 0);
     assert_stopped(phasor(&arena, "train --resume again"), 1, "--init");
-    (void)state;
 }
 
-static void validation_does_not_disturb_training(void **state) {
+static void validation_does_not_disturb_training(UNUSED void **state) {
     for (int every = 0; every <= 2; every += 2)
         OK("train " TEXT TINY "--pos random-rope+abacus --dropout 0.1 --val-fraction 0.001 --steps 9 "
            "--eval-every %d --out every-%d",
            every, every);
     assert_contains(file_text(&arena, "every-2/metrics.jsonl"), "{\"step\": 4, \"val_loss\"");
     assert_true(files_equal("every-0/model.safetensors", "every-2/model.safetensors"));
-    (void)state;
 }
 
-static void divergence_keeps_the_last_good_checkpoint(void **state) {
+static void divergence_keeps_the_last_good_checkpoint(UNUSED void **state) {
     Outcome outcome =
         phasor(&arena, "train " TEXT TINY "--lr 1e3 --warmup 1 --steps 200 --save-every 1 --out wild");
     assert_contains(outcome.err, "is kept in wild");
     assert_stopped(outcome, 1, "lower --lr");
     OK("eval perplexity wild --data text.txt");
-    (void)state;
 }
 
 static int64_t logged_lines(const char *folder) {
@@ -82,7 +74,7 @@ static void wait_for_lines(Process process, const char *folder, int64_t lines) {
         waitid(P_PID, process.id, &end, WEXITED | WNOHANG | WNOWAIT);
 }
 
-static void signals_save(void **state) {
+static void signals_save(UNUSED void **state) {
     double saved = 0;
     const int numbers[] = {SIGINT, SIGTERM, SIGHUP};
     signal(SIGHUP, SIG_DFL); // as it is without nohup
@@ -106,11 +98,10 @@ static void signals_save(void **state) {
         assert_ok(safetensors_read(&file, &arena, "endless/model.safetensors", &error));
         assert_near(strtod(text_at(file.metadata, "step"), NULL), saved, 0);
     }
-    (void)state;
 }
 
 // With a save at every step, most kills land inside one. The first two land in the start-up.
-static void killed_runs_resume_exactly(void **state) {
+static void killed_runs_resume_exactly(UNUSED void **state) {
     const char *commands[] = {TEXT TINY "--pos tape --dropout 0.1",
                               ADDITION TINY "--pos rope+abacus --optimizer adamw",
                               IMAGES TINY "--pos mixed --crop 1 --mixup 1 --drop-path 0.2"};
@@ -135,7 +126,6 @@ static void killed_runs_resume_exactly(void **state) {
                                 path_join(&arena, killed, "model.safetensors")));
         assert_int_equal(logged_lines(killed), logged_lines(whole));
     }
-    (void)state;
 }
 
 int main(void) {

@@ -17,8 +17,7 @@ static const char *crafted(Arena *arena, const char *header, int64_t zeros) {
     return scratch_file(arena, scratch_folder(arena), "model.safetensors", bytes, 8 + length + zeros);
 }
 
-static void writes_the_documented_bytes(void **state) {
-    (void)state;
+static void writes_the_documented_bytes(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Error error;
     const float values[] = {1, -2.5f};
@@ -37,8 +36,7 @@ static void writes_the_documented_bytes(void **state) {
     assert_fails(safetensors_write(path, twins, 2, NULL, &error), "tensor h is repeated");
 }
 
-static void shards_of_each_type_read_back(void **state) {
-    (void)state;
+static void shards_of_each_type_read_back(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Error error;
     const Shape shape = {2, {7, 10001}};
@@ -93,14 +91,12 @@ static void check_format(void (*widen)(float *, const void *, int64_t),
     assert_true(special[0] == -INFINITY && special[1] == INFINITY && isnan(special[2]) && isnan(special[3]));
 }
 
-static void halves_round_to_nearest_even(void **state) {
-    (void)state;
+static void halves_round_to_nearest_even(UNUSED void **state) {
     check_format(floats_from_f16, f16_from_floats, 10, 15);
     check_format(floats_from_bf16, bf16_from_floats, 7, 127);
 }
 
-static void unusual_legal_files_are_read(void **state) {
-    (void)state;
+static void unusual_legal_files_are_read(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Error error;
     Safetensors files = {0};
@@ -115,8 +111,7 @@ static void unusual_legal_files_are_read(void **state) {
     assert_true(value == 0);
 }
 
-static void damage_is_named(void **state) {
-    (void)state;
+static void damage_is_named(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Error error;
     Safetensors files = {0};

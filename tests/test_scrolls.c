@@ -12,8 +12,7 @@
 
 static Bytes bytes_of(const char *text) { return (Bytes){(const uint8_t *)text, (int64_t)strlen(text)}; }
 
-static void answers_are_normalised_as_python_does(void **state) {
-    (void)state;
+static void answers_are_normalised_as_python_does(UNUSED void **state) {
     SCOPED_ARENA(arena);
     static const char *const CASES[][2] = {
         {"  The cat's, AN apple!\t", "cats apple"},
@@ -30,8 +29,7 @@ static void answers_are_normalised_as_python_does(void **state) {
     assert_true(word_f1(bytes_of("x x y"), bytes_of("x")) == 0.5);
 }
 
-static void rouge_l_agrees_with_the_plain_table(void **state) {
-    (void)state;
+static void rouge_l_agrees_with_the_plain_table(UNUSED void **state) {
     enum { MOST = 200 };
     Random random = random_named(0, "words");
     for (int trial = 0; trial < 60; trial++) {
@@ -68,8 +66,7 @@ static void assert_prompt(const char *input, int64_t room, const char *expected,
     assert_int_equal(prompt_cut(&prompt, room), cut);
 }
 
-static void truncation_keeps_the_question(void **state) {
-    (void)state;
+static void truncation_keeps_the_question(UNUSED void **state) {
     assert_prompt("Who?\n\nA text.\n", 22, "Who?\n\nA text.\n\nAnswer:", CUT_NOTHING);
     assert_prompt("Who?\n\nA text.", 21, "Who?\n\nA text\n\nAnswer:", CUT_DOCUMENT);
     assert_prompt("Who?\n\nA text.", 12, "Who\n\nAnswer:", CUT_QUESTION);
@@ -86,8 +83,7 @@ static void assert_ids(const Tokenizer *tokenizer, Ids ids, const char *text) {
 }
 
 // The first tokenizer has a token for a full stop with its newlines. The second adds a space before a text.
-static void a_row_has_the_tokens_of_its_text_in_one_piece(void **state) {
-    (void)state;
+static void a_row_has_the_tokens_of_its_text_in_one_piece(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Error error;
     const char *row = "Go home.\n\nAnswer: the lamp",
@@ -131,8 +127,7 @@ static const char REFERENCES[] = "{\"id\": \"1\", \"input\": \"\", \"output\": \
                                  "{\"id\": \"2\", \"input\": \"\", \"output\": \"hi there\"}\n";
 
 // The example in the documentation of the benchmark's own metric.
-static void all_seven_tasks_give_the_known_scores(void **state) {
-    (void)state;
+static void all_seven_tasks_give_the_known_scores(UNUSED void **state) {
     SCOPED_ARENA(arena);
     const char *folder = scratch_folder(&arena);
     for (const ScrollsTask *task = SCROLLS_TASKS; task < SCROLLS_TASKS + SCROLLS_TASK_COUNT; task++) {
@@ -153,8 +148,7 @@ static void all_seven_tasks_give_the_known_scores(void **state) {
     assert_contains(csv, "\ncontract_nli,3,\"general,\n\"\"kenobi\"\"\"\n");
 }
 
-static void an_answer_is_trimmed_and_meets_its_best_reference(void **state) {
-    (void)state;
+static void an_answer_is_trimmed_and_meets_its_best_reference(UNUSED void **state) {
     SCOPED_ARENA(arena);
     const char *folder = scratch_folder(&arena),
                *data = scratch_text(&arena, folder, "d.jsonl",
@@ -170,8 +164,7 @@ static void an_answer_is_trimmed_and_meets_its_best_reference(void **state) {
 }
 
 // Having no tokens, it would have the highest log-probability of all.
-static void an_empty_option_is_never_the_likeliest(void **state) {
-    (void)state;
+static void an_empty_option_is_never_the_likeliest(UNUSED void **state) {
     SCOPED_ARENA(arena);
     const char *folder = scratch_folder(&arena),
                *data = scratch_text(
@@ -188,8 +181,7 @@ static void an_empty_option_is_never_the_likeliest(void **state) {
     assert_near(number_at(outcome_json(&arena, outcome), "score"), 100, 0);
 }
 
-static void bad_files_are_named(void **state) {
-    (void)state;
+static void bad_files_are_named(UNUSED void **state) {
     SCOPED_ARENA(arena);
     static const char *const CASES[][3] = {
         {REFERENCES, "{\"1\": \"\", \"3\": \"\"}", "p.json is missing 1 of the ids"},
@@ -241,8 +233,7 @@ static const char *task_zip(Arena *arena, const char *folder) {
 
 #define TINY "--dim 32 --heads 2 --layers 2 --batch-size 8 --seq-len 32 --lr 0.01"
 
-static void a_zip_goes_from_training_to_a_score_and_resumes(void **state) {
-    (void)state;
+static void a_zip_goes_from_training_to_a_score_and_resumes(UNUSED void **state) {
     SCOPED_ARENA(arena);
     const char *folder = scratch_folder(&arena), *zip = task_zip(&arena, folder);
     Outcome trained =
@@ -278,8 +269,7 @@ static void a_zip_goes_from_training_to_a_score_and_resumes(void **state) {
     assert_refused(phasor(&arena, "%s", eval), 1, "download it again");
 }
 
-static void held_out_rows_share_no_id_with_training(void **state) {
-    (void)state;
+static void held_out_rows_share_no_id_with_training(UNUSED void **state) {
     SCOPED_ARENA(arena);
     const char *folder = scratch_folder(&arena), *rows = labelled_rows(&arena, "", 10, true),
                *twice = scratch_text(&arena, folder, "twice.jsonl", arena_format(&arena, "%s%s", rows, rows)),

@@ -1,25 +1,20 @@
 // Runs, shards and a study that an earlier Phasor stored still open, give the same numbers, and resume.
+#include "commands.h"
 #include "folders.h"
 
-#include <glob.h>
 #include <unistd.h>
 
-static Arena arena;
 static const char *stored;
 
-#define OK(...) phasor_ok(&arena, __VA_ARGS__)
-
-static int set_up(void **state) {
+static int set_up(UNUSED void **state) {
     stored = path_resolve(&arena, "tests/fixtures/stored/1");
     assert_non_null(stored);
     enter_scratch_folder(&arena);
-    return (void)state, 0;
+    return 0;
 }
 
-static int tear_down(void **state) { return (void)state, arena_free(&arena), 0; }
-
-static int copy_stored(void **state) {
-    return (void)state, assert_int_equal(chdir(scratch_folder(&arena)), 0), copy_folder(stored, "."), 0;
+static int copy_stored(UNUSED void **state) {
+    return assert_int_equal(chdir(scratch_folder(&arena)), 0), copy_folder(stored, "."), 0;
 }
 
 // Other processors round differently. Members that were not recorded may be added.
@@ -39,7 +34,7 @@ static bool agrees(json_t *found, json_t *expected) {
 }
 
 // expected.txt has a command on one line, and its JSON on the next.
-static void each_gives_what_was_recorded(void **state) {
+static void each_gives_what_was_recorded(UNUSED void **state) {
     int commands = 0;
     for (char *rest = arena_format(&arena, "%s", file_text(&arena, "expected.txt")); *rest; commands++) {
         const char *command = strsep(&rest, "\n"), *expected = strsep(&rest, "\n");
@@ -50,18 +45,9 @@ static void each_gives_what_was_recorded(void **state) {
     }
     assert_int_equal(commands, 12);
     assert_contains(OK("compare study --seeds 2 --threads 1").err, "1 run to train");
-    (void)state;
 }
 
-static const char *only_match(const char *pattern) {
-    glob_t found = {0};
-    require(glob(pattern, 0, NULL, &found) == 0 && found.gl_pathc == 1, "%s is not one file", pattern);
-    const char *path = arena_format(&arena, "%s", found.gl_pathv[0]);
-    globfree(&found);
-    return path;
-}
-
-static void a_later_version_is_refused_by_name(void **state) {
+static void a_later_version_is_refused_by_name(UNUSED void **state) {
     static const struct {
         const char *file, *commands[8];
     } CASES[] = {
@@ -90,10 +76,9 @@ static void a_later_version_is_refused_by_name(void **state) {
             assert_stopped(phasor(&arena, "%s", *command), 1, words);
     }
     assert_false(path_exists("new"));
-    (void)state;
 }
 
-static void an_option_may_not_contradict_init(void **state) {
+static void an_option_may_not_contradict_init(UNUSED void **state) {
     static const char *const CASES[][2] = {
         {"llama --data text.txt", "model gpt2"}, {"llama --data text.txt", "model vit"},
         {"gpt2 --data text.txt", "model llama"}, {"vit --data images", "model group-vit"},
@@ -104,7 +89,6 @@ static void an_option_may_not_contradict_init(void **state) {
                        2, "does not apply with --init");
     OK("train --init gpt2 --data text.txt --batch-size 1 --steps 1 --out new");
     OK("train --init gpt2 --model gpt2 --data text.txt --batch-size 1 --steps 1 --resume new");
-    (void)state;
 }
 
 int main(void) {

@@ -5,14 +5,14 @@
 #include "llm/sources.h"
 #include "study/chart.h"
 #include "study/chart/svg.h"
-#include "study/children.h"
+#include "study/options.h"
 #include "support.h"
 #include "train/tensorboard.h"
 
 #include <math.h>
 
 // From scipy.stats.ttest_1samp and its confidence_interval, on the first so many values.
-static void intervals_and_tests_match_scipy(void **state) {
+static void intervals_and_tests_match_scipy(UNUSED void **state) {
     static const double VALUES[] = {0.8, 1.9, 1.1, 2.6, -0.3, 1.4, 0.2, 3.1, 0.9, 1.7, 2.2};
     static const Summary EXPECTED[] = {{2, 1.35, 6.988412604896082, 0.24629273135647173},
                                        {3, 1.2666666666666668, 1.4125404968604098, 0.061084198895938496},
@@ -28,16 +28,14 @@ static void intervals_and_tests_match_scipy(void **state) {
     Summary one = summarise((double[]){NAN, 3}, 2);
     assert_true(one.count == 1 && one.mean == 3 && isnan(one.margin) && isnan(one.p));
     assert_near(summarise((double[]){0, 0, 0}, 3).p, 1, 0);
-    (void)state;
 }
 
-static void holm_steps_down(void **state) {
+static void holm_steps_down(UNUSED void **state) {
     double p[] = {0.04, 0.01, NAN, 0.03, 0.005, 0.6, 0.6};
     const double expected[] = {0.12, 0.05, NAN, 0.12, 0.03, 1, 1};
     holm_correct(p, COUNT(p));
     for (int64_t i = 0; i < COUNT(p); i++)
         assert_true(isnan(expected[i]) ? isnan(p[i]) : fabs(p[i] - expected[i]) < 1e-15);
-    (void)state;
 }
 
 // With q at zero, only a bias tells keys apart.
@@ -68,7 +66,7 @@ static const json_t *row_of(const json_t *result, const char *key, size_t row) {
 }
 static double item(const json_t *list, size_t i) { return json_number_value(json_array_get(list, i)); }
 
-static void inspection_matches_closed_forms(void **state) {
+static void inspection_matches_closed_forms(UNUSED void **state) {
     SCOPED_ARENA(arena);
     const json_t *attention = row_of(inspect_without_queries(&arena, "alibi"), "attention", 1);
     size_t length = json_array_size(attention);
@@ -92,10 +90,9 @@ static void inspection_matches_closed_forms(void **state) {
         assert_near(item(row_of(mixed, "frequencies", 1), 8 + i), pow(10000, -(double)i / 8), 1e-6);
         assert_near(item(row_of(tape, "state", 0), i), 0, 1e-6);
     }
-    (void)state;
 }
 
-static void event_files_follow_the_metrics(void **state) {
+static void event_files_follow_the_metrics(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Error error;
     const char *folder = scratch_folder(&arena);
@@ -110,10 +107,9 @@ static void event_files_follow_the_metrics(void **state) {
     assert_int_equal(file.size, 42 + 12 + 38 + 4);
     assert_memory_equal(file.data + 42, LENGTH, sizeof LENGTH - 1);
     assert_memory_equal(file.data + 42 + 12 + 9, REST, sizeof REST - 1);
-    (void)state;
 }
 
-static void text_stays_text(void **state) {
+static void text_stays_text(UNUSED void **state) {
     SCOPED_ARENA(arena);
     char text[128] = "";
     FILE *out = fmemopen(text, sizeof text, "w");
@@ -122,7 +118,6 @@ static void text_stays_text(void **state) {
     assert_string_equal(text, "<b>&#60;&#38;&#39;&#34;é&#65533;&#65533;</b>");
     const char *words[] = {"--data", "it's $HOME", ""};
     assert_string_equal(words_for_shell(&arena, (Strings){words, 3, 3}), "phasor --data 'it'\\''s $HOME' ''");
-    (void)state;
 }
 
 int main(void) {

@@ -36,8 +36,7 @@ static const char *gzipped(Arena *arena, const char *folder, const char *name, c
     return path;
 }
 
-static void saved_forms_read_as_the_clean_file(void **state) {
-    (void)state;
+static void saved_forms_read_as_the_clean_file(UNUSED void **state) {
     SCOPED_ARENA(arena);
     const char *folder = scratch_folder(&arena);
     const char *rows = "\uFEFF{\"text\":\"a\\nb\"}\r\n\r\n \n{\"text\":\"\"}\n{\"id\":1,\"text\":\"é\"}";
@@ -49,8 +48,7 @@ static void saved_forms_read_as_the_clean_file(void **state) {
     assert_reads(&arena, folder, "|x\n\ny\rz|a\nb|é|a\nb|é");
 }
 
-static void characters_and_line_ends_survive_every_block_boundary(void **state) {
-    (void)state;
+static void characters_and_line_ends_survive_every_block_boundary(UNUSED void **state) {
     SCOPED_ARENA(arena);
     const char *folder = scratch_folder(&arena);
     for (int pad = TEXT_PART_BYTES - 16; pad <= TEXT_PART_BYTES; pad++) {
@@ -62,8 +60,7 @@ static void characters_and_line_ends_survive_every_block_boundary(void **state) 
     }
 }
 
-static void bad_files_are_named_with_their_line(void **state) {
-    (void)state;
+static void bad_files_are_named_with_their_line(UNUSED void **state) {
     static const char *const CASES[][3] = {
         {"a.txt", "", "a.txt is empty"},
         {"a.txt", "\uFEFF", "a.txt is empty"},
@@ -91,8 +88,7 @@ static void bad_files_are_named_with_their_line(void **state) {
     assert_fails(read_all(&arena, cut, &error), "truncated");
 }
 
-static void rows_know_their_line(void **state) {
-    (void)state;
+static void rows_know_their_line(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Error error;
     const char *path = scratch_text(&arena, scratch_folder(&arena), "rows", "\n{\"n\":2}\n\n{\"n\":4}");
@@ -107,8 +103,7 @@ static void rows_know_their_line(void **state) {
     assert_int_equal(json_lines_next(lines, &row, &error), 0);
 }
 
-static void whole_files_have_a_limit(void **state) {
-    (void)state;
+static void whole_files_have_a_limit(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Error error;
     Bytes text;

@@ -55,8 +55,7 @@ static void assert_lossless(Arena *arena, const Tokenizer *tokenizer, const char
     assert_int_equal(bytes, strlen(text));
 }
 
-static void ids_match_the_reference_libraries(void **state) {
-    (void)state;
+static void ids_match_the_reference_libraries(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Error error;
     json_t *expected = json_read_object(&arena, FIXTURES "expected.json", &error), *lists;
@@ -78,8 +77,7 @@ static void ids_match_the_reference_libraries(void **state) {
     }
 }
 
-static void bytes_and_arithmetic_have_fixed_ids(void **state) {
-    (void)state;
+static void bytes_and_arithmetic_have_fixed_ids(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Error error;
     const Tokenizer *bytes = tokenizer_bytes(&arena), *arithmetic = tokenizer_arithmetic(&arena);
@@ -97,8 +95,7 @@ static void bytes_and_arithmetic_have_fixed_ids(void **state) {
     assert_fails(tokenizer_encode(arithmetic, &ids, &arena, "6÷2", 4, &error), "'÷' (U+00F7)");
 }
 
-static void every_kind_survives_saving(void **state) {
-    (void)state;
+static void every_kind_survives_saving(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Error error;
     const char *folder = scratch_folder(&arena);
@@ -112,8 +109,7 @@ static void every_kind_survives_saving(void **state) {
     }
 }
 
-static void training_loses_nothing_whatever_the_text(void **state) {
-    (void)state;
+static void training_loses_nothing_whatever_the_text(UNUSED void **state) {
     SCOPED_ARENA(arena);
     char *many_characters = NEW(&arena, char, 3 * 2000 + 1);
     for (int i = 0; i < 2000; i++) utf8proc_encode_char(0x4e00 + i % 900, (uint8_t *)many_characters + 3 * i);
@@ -125,8 +121,7 @@ static void training_loses_nothing_whatever_the_text(void **state) {
     }
 }
 
-static void training_samples_all_but_the_held_out_end(void **state) {
-    (void)state;
+static void training_samples_all_but_the_held_out_end(UNUSED void **state) {
     SCOPED_ARENA(arena);
     const char *line = arena_format(&arena, "%s%s%s", repeated(&arena, " first", 20000),
                                     repeated(&arena, " later", 20000), repeated(&arena, " unknown", 15000));
@@ -139,8 +134,7 @@ static void training_samples_all_but_the_held_out_end(void **state) {
     assert_int_equal(encoded(&arena, trained(&arena, line, training), " unknown").count, 1);
 }
 
-static void only_prompts_recognise_special_tokens(void **state) {
-    (void)state;
+static void only_prompts_recognise_special_tokens(UNUSED void **state) {
     SCOPED_ARENA(arena);
     Error error;
     const char *cases[][2] = {{FIXTURES "digits.json", "a<|endoftext|>b"},
@@ -157,8 +151,7 @@ static void only_prompts_recognise_special_tokens(void **state) {
     }
 }
 
-static void settings_that_are_not_computed_are_refused_by_name(void **state) {
-    (void)state;
+static void settings_that_are_not_computed_are_refused_by_name(UNUSED void **state) {
     static const char *const CASES[][2] = {
         {"{\"normalizer\":{\"type\":\"NFKC\"}}", "normalizer \"NFKC\""},
         {"{\"pre_tokenizer\":{\"type\":\"Metaspace\"}}", "\"Metaspace\""},

@@ -63,7 +63,7 @@ static void every_layout_gives_the_same_frames(UNUSED void **state) {
         assert_ok(open_path(&arena, path, CASES[i / 4].channels, CASES[i / 4].named ? layout : NULL));
         assert_true(data.train.count == sizes[0] && data.train.items[0].frames == 4 && !data.periodic);
         assert_true(data.side == 5 && data.cells == 25 * sizes[2] && data.channels.width == sizes[5]);
-        float *values = NEW(&arena, float, data.cells *sizes[5]);
+        float *values = NEW(&arena, float, (data.cells * sizes[5]));
         trajectory_frame(values, &data, &data.train.items[sizes[0] - 1], 3);
         for (int cell = 0; cell < data.cells; cell++)
             for (int c = 0; c < sizes[5]; c++)

@@ -10,7 +10,7 @@
 static Arena arena;
 static const char *root, *data, *base;
 
-static int train_base(void **state) {
+static int train_base(UNUSED void **state) {
     const char *text = "";
     for (int i = 0; i < 200; i++) text = arena_format(&arena, "%s%d squared is %d. ", text, i, i * i);
     root = scratch_folder(&arena);
@@ -20,10 +20,10 @@ static int train_base(void **state) {
               "train --data %s --tokenizer bytes --dim 32 --layers 3 --heads 4 --kv-heads 2 --seq-len 48 "
               "--steps 20 --out %s " QUICK,
               data, base);
-    return (void)state, 0;
+    return 0;
 }
 
-static int clean_up(void **state) { return (void)state, arena_free(&arena), 0; }
+static int clean_up(UNUSED void **state) { return arena_free(&arena), 0; }
 
 static json_t *tune(const char *name, const char *options) {
     return outcome_json(&arena, phasor_ok(&arena, "train --init %s --data %s --out %s/%s %s " QUICK, base,
@@ -54,7 +54,7 @@ static double first_loss(const char *run) {
     return number_at(line, "loss");
 }
 
-static void each_way_of_tuning_starts_as_the_model_and_trains_only_its_share(void **state) {
+static void each_way_of_tuning_starts_as_the_model_and_trains_only_its_share(UNUSED void **state) {
     const char *q = "model.layers.1.self_attn.q_proj.weight", *ffn = "model.layers.1.mlp.down_proj.weight";
     tune("all", "--steps 3");
     tune("tape", "--steps 3 --pos tape --tune positions");
@@ -71,10 +71,9 @@ static void each_way_of_tuning_starts_as_the_model_and_trains_only_its_share(voi
     const StoredTensor *gain = tensor_of("tape", "model.safetensors", "model.layers.0.head_gain");
     require(gain, "TAPE's weights are not saved");
     assert_memory_not_equal(gain->data, (float[4]){0}, sizeof(float[4]));
-    (void)state;
 }
 
-static void merged_lora_computes_what_was_trained(void **state) {
+static void merged_lora_computes_what_was_trained(UNUSED void **state) {
     for (int string = 0; string < 2; string++) {
         const char *run = string ? "merged-string" : "merged";
         double trained = number_at(tune(run, arena_format(&arena, "--steps 8 --tune lora --lr 0.02 --pos %s",
@@ -88,10 +87,9 @@ static void merged_lora_computes_what_was_trained(void **state) {
         Outcome resumed = phasor_ok(&arena, "train --resume %s/%s --json --threads 2", root, run);
         assert_true(number_at(outcome_json(&arena, resumed), "val_loss") == trained);
     }
-    (void)state;
 }
 
-static void recomputing_gives_the_same_bytes_in_less_memory(void **state) {
+static void recomputing_gives_the_same_bytes_in_less_memory(UNUSED void **state) {
     const char *cases[] = {"--pos rope", "--pos tape+liere --dropout 0.1", "--pos t5 --tune lora"};
     for (int64_t i = 0; i < COUNT(cases); i++) {
         tune("kept", arena_format(&arena, "--steps 3 --overwrite %s", cases[i]));
@@ -100,14 +98,12 @@ static void recomputing_gives_the_same_bytes_in_less_memory(void **state) {
     }
     double kept = number_at(tune("plan", "--steps 1 --dry-run"), "memory_bytes");
     assert_true(number_at(tune("plan", "--steps 1 --dry-run --recompute"), "memory_bytes") < kept);
-    (void)state;
 }
 
-static void tuning_needs_a_model(void **state) {
+static void tuning_needs_a_model(UNUSED void **state) {
     assert_refused(phasor(&arena, "train --data %s --tune lora --out %s/none", data, root), 2, "--init");
     assert_refused(phasor(&arena, "train --data %s --init %s --dim 64 --out %s/none", data, base, root), 2,
                    "--dim");
-    (void)state;
 }
 
 int main(void) {

@@ -17,7 +17,7 @@ static bool is_orthogonal(Turn t) {
 }
 
 // There are only 8 and 48 orthogonal matrices of whole numbers, so distinct ones are all of them.
-static void lists_the_grids_group(void **state) {
+static void lists_the_grids_group(UNUSED void **state) {
     for (int axes = 2; axes <= 3; axes++)
         for (int64_t i = 0; i < 2 * grid_rotations(axes); i++) {
             Turn turn = grid_turn(axes, i);
@@ -31,11 +31,10 @@ static void lists_the_grids_group(void **state) {
     for (int i = 0; i < MAX_GRID_TURNS; i++)
         kept += turn_keeps_shape(grid_turn(3, i), (ImageShape){4, 4, 6, 1});
     assert_int_equal(kept, 16);
-    (void)state;
 }
 
 // Under the uniform distribution each entry that moves has mean 0 and mean square 1 / axes.
-static void draws_rotations_uniformly(void **state) {
+static void draws_rotations_uniformly(UNUSED void **state) {
     enum { DRAWS = 4000 };
     for (int axes = 2; axes <= 3; axes++)
         for (Turning turning = TURNING_QUARTER; turning <= TURNING_ANY; turning++) {
@@ -54,10 +53,9 @@ static void draws_rotations_uniformly(void **state) {
                 assert_near(squares[i] / DRAWS, 1.0 / axes, 0.04);
             }
         }
-    (void)state;
 }
 
-static void quarter_turns_move_whole_pixels(void **state) {
+static void quarter_turns_move_whole_pixels(UNUSED void **state) {
     const float in[] = {1, 2, 3, 4, 5, 6, 7, 8, 9}, quarter[] = {7, 4, 1, 8, 5, 2, 9, 6, 3};
     float out[9];
     turn_values(out, in, (Canvas){.shape = {3, 3, 1, 1}}, turn_by_degrees(0));
@@ -66,11 +64,10 @@ static void quarter_turns_move_whole_pixels(void **state) {
     assert_memory_equal(out, quarter, sizeof in);
     turn_values(out, in, (Canvas){.shape = {4, 2, 1, 1}}, turn_by_degrees(180));
     assert_memory_equal(out, ((float[]){8, 7, 6, 5, 4, 3, 2, 1}), 8 * sizeof(float));
-    (void)state;
 }
 
 // At 45 degrees a corner of a 3 x 3 grid reads the point (-sqrt 2, 0), which is 0.41 of a cell outside.
-static void pictures_fade_at_the_edge_and_periodic_fields_wrap(void **state) {
+static void pictures_fade_at_the_edge_and_periodic_fields_wrap(UNUSED void **state) {
     const float ones[] = {1, 1, 1, 1, 1, 1, 1, 1, 1};
     float out[9];
     turn_values(out, ones, (Canvas){.shape = {3, 3, 1, 1}}, turn_by_degrees(45));
@@ -80,7 +77,6 @@ static void pictures_fade_at_the_edge_and_periodic_fields_wrap(void **state) {
     assert_ok(channels_parse(&channels, "scalar", 2, &error));
     turn_values(out, ones, (Canvas){{3, 3, 1, 1}, &channels, .periodic = true}, turn_by_degrees(45));
     for (int i = 0; i < 9; i++) assert_near(out[i], 1, 1e-6);
-    (void)state;
 }
 
 enum { SIDE = 9, WIDTH = 8, CENTRE = SIDE * SIDE * SIDE / 2 };
@@ -103,7 +99,7 @@ static void fill_flow(float *values, const double abc[3][3]) {
 }
 
 // Turning the field must give the field of the turned a, b and c.
-static void each_type_turns_as_physics_says(void **state) {
+static void each_type_turns_as_physics_says(UNUSED void **state) {
     static float in[SIDE * SIDE * SIDE * WIDTH], out[COUNT(in)], expected[COUNT(in)];
     const double abc[3][3] = {{0.3, -0.7, 0.5}, {0.9, 0.2, -0.4}, {-0.1, 0.6, 0.8}};
     Channels channels;
@@ -123,7 +119,6 @@ static void each_type_turns_as_physics_says(void **state) {
                 assert_near(out[at], expected[at], 1e-5);
         }
     }
-    (void)state;
 }
 
 int main(void) {

@@ -36,4 +36,8 @@ void *list_reserve(Arena *arena, void *items, int64_t count, int64_t *capacity, 
          list_reserve(arena, (list).items, (list).count, &(list).capacity, more, sizeof *(list).items))
 #define PUSH(arena, list, ...) (RESERVE(arena, list, 1), (list).items[(list).count++] = (__VA_ARGS__))
 
+// Points `item` at each of a LIST's items in turn.
+#define EACH(item, list)                                                                                     \
+    for (__typeof__ (&*(list).items)(item) = (list).items; (item) - (list).items < (list).count; (item)++)
+
 typedef LIST(const char *) Strings;

@@ -11,6 +11,7 @@
 
 #define COUNT(array) ((int64_t)(sizeof(array) / sizeof((array)[0])))
 #define UNUSED __attribute__((unused))
+#define SPECIALISED static inline __attribute__((always_inline)) // for each constant that it is called with
 #define PRINTF_LIKE(string, first) __attribute__((format(printf, string, first)))
 
 // Small functions that CUDA kernels call too.
@@ -25,7 +26,3 @@ PORTABLE int64_t max64(int64_t a, int64_t b) { return a > b ? a : b; }
 PORTABLE int64_t clamp64(int64_t x, int64_t low, int64_t high) { return min64(max64(x, low), high); }
 PORTABLE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 PORTABLE int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
-
-// Points `item` at each of a LIST's items in turn (see arena.h).
-#define EACH(item, list)                                                                                     \
-    for (__typeof__ (&*(list).items)(item) = (list).items; (item) - (list).items < (list).count; (item)++)

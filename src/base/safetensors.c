@@ -131,7 +131,7 @@ bool safetensors_read(Safetensors *files, Arena *arena, const char *path, Error 
 
     if (!files->places) files->places = json_keep(arena, json_object());
     files->metadata = metadata;
-    for (Entry *entry = entries.items; entry < entries.items + entries.count; entry++) {
+    EACH (entry, entries) {
         entry->tensor.data = data.data + entry->begin;
         json_object_set_new(files->places, entry->tensor.name, json_integer(files->tensors.count));
         PUSH(arena, files->tensors, entry->tensor);

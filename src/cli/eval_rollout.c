@@ -28,8 +28,8 @@ static bool plan_pictures(Pictures *p, const Command *command, const Rollout *r,
     const int64_t steps[STRIP_COLUMNS] = {1, r->steps / 4, r->steps / 2, r->steps};
     for (int i = 0; i < STRIP_COLUMNS; i++)
         if (!i || steps[i] > strip->steps[strip->count - 1]) strip->steps[strip->count++] = steps[i];
-    p->truth = NEW(arena, float, channels->width *STRIP_COLUMNS * strip->side * strip->side);
-    p->predicted = NEW(arena, float, channels->width *STRIP_COLUMNS * strip->side * strip->side);
+    p->truth = NEW(arena, float, (channels->width * STRIP_COLUMNS * strip->side * strip->side));
+    p->predicted = NEW(arena, float, (channels->width * STRIP_COLUMNS * strip->side * strip->side));
     for (const Quantity *q = channels->quantities; q < channels->quantities + channels->count; q++)
         for (int64_t i = 0, c = q->first; i < q->width && !q->input_only; i++, c++) {
             p->names[c] = q->width > 1 ? arena_format(arena, "%s-%c", q->name, (int)('x' + i)) : q->name;

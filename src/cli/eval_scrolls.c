@@ -85,7 +85,7 @@ static bool take_predictions(Evaluation *e, Error *error) {
     if (!folder && e->parts.count > 1)
         return FAIL_USAGE(error,
                           "one file holds one task's predictions; give --task, or a folder of such files");
-    for (TaskRun *part = e->parts.items; part < e->parts.items + e->parts.count; part++) {
+    EACH (part, e->parts) {
         const ScrollsTask *task = part->set.task;
         const char *path = folder ? scrolls_predictions_path(arena, s->predictions, task, s->split)
                                   : s->predictions,
@@ -264,7 +264,7 @@ bool command_scrolls(Command *command, Error *error) {
     printf("%-15s%9s%11s%8s%10s  %s\n", "task", "examples", "truncated", "metric", "score", "baseline");
     json_t *tasks = json_keep(command->arena, json_object());
     double sum = 0;
-    for (const TaskRun *part = e.parts.items; part < e.parts.items + e.parts.count; part++) {
+    EACH (part, e.parts) {
         json_t *result = json_object();
         sum += report_part(result, part, &e);
         json_object_set_new(tasks, part->set.task->name, result);

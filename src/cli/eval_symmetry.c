@@ -64,7 +64,7 @@ static float *allocate_samples(const Command *command, const Vit *vit, int64_t c
     if (!memory_check(5 * sizeof(float) * (double)count * (double)values, "turning so many examples",
                       "give fewer --examples", error))
         return NULL;
-    return NEW(command->arena, float, count *values);
+    return NEW(command->arena, float, (count * values));
 }
 
 static bool make_noise(Samples *samples, const Command *command, const Vit *vit, Error *error) {
@@ -97,7 +97,7 @@ static bool read_fields(Samples *samples, const Command *command, Vit *vit, Erro
     Transitions all = transitions_of(command->arena, &data, list);
     int64_t count = min64(sample_count(s, vit), all.count), size = image_value_count(vit->image);
     float *now = allocate_samples(command, vit, count, error),
-          *next = now ? NEW(command->arena, float, count *size) : NULL;
+          *next = now ? NEW(command->arena, float, (count * size)) : NULL;
     for (int64_t i = 0; now && i < count; i++)
         transition_read(now + i * size, next + i * size, &all,
                         random_permuted(random_named(0, "split"), i, all.count));
@@ -170,7 +170,7 @@ bool command_symmetry(Command *command, Error *error) {
     json_t *result = json_keep(command->arena, json_object());
     Defects defects;
     if (!config) return false;
-    if (json_member(config, "image_size")) {
+    if (config_is_vit(config)) {
         if (!measure_grid(result, command, error)) return false;
     } else {
         if (!refuse_options(command, "degrees examples channels", "to a language model", error) ||

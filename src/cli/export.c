@@ -53,7 +53,7 @@ bool command_export(Command *command, Error *error) {
     Arena *arena = command->arena;
     json_t *config = folder_config(arena, s->model, error);
     if (!config || !check_destination(s, error)) return false;
-    bool images = json_member(config, "image_size");
+    bool images = config_is_vit(config);
     Vit *vit = images ? vit_load(arena, command->backend, s->model, &s->position.scaling, error) : NULL;
     Llm *llm = images ? NULL : llm_load(arena, command->backend, s->model, &s->position.scaling, error);
     if (!vit && !llm) return false;

@@ -20,9 +20,8 @@ static void show_download(const char *file, int64_t done, int64_t total) {
 static bool is_supported(const char *folder, Error *error) {
     SCOPED_ARENA(scratch);
     const json_t *config = folder_config(&scratch, folder, error);
-    if (!config ||
-        !(json_member(config, "image_size") ? vit_config_read(&(VitConfig){0}, &scratch, folder, error)
-                                            : llm_folder_open(&(LlmFolder){0}, &scratch, folder, error)))
+    if (!config || !(config_is_vit(config) ? vit_config_read(&(VitConfig){0}, &scratch, folder, error)
+                                           : llm_folder_open(&(LlmFolder){0}, &scratch, folder, error)))
         return false;
     note("Downloading the model into %s", folder);
     return true;

@@ -122,6 +122,14 @@ static bool open_text(TextJob *t, Error *error) {
     return true;
 }
 
+static bool open_task(TextJob *t, Error *error) {
+    switch (t->job.command->settings->task) {
+    case TASK_NONE: return open_text(t, error);
+    case TASK_ADDITION: return open_addition(t, error);
+    default: return open_probe(t, error);
+    }
+}
+
 bool adopt_text_family(const Command *command, const char *folder, Error *error) {
     LlmConfig source;
     const json_t *json = folder_config(command->arena, folder, error);
@@ -150,11 +158,7 @@ Job *text_job(Job base, bool synthetic, Error *error) {
     if (base.weights_from && !llm_folder_open(&t->folder, command->arena, base.weights_from, error))
         return NULL;
     t->tokenizer = t->folder.tokenizer;
-    Task task = command->settings->task;
-    bool opened = synthetic               ? open_noise(t)
-                  : task == TASK_ADDITION ? open_addition(t, error)
-                  : task                  ? open_probe(t, error)
-                                          : open_text(t, error);
+    bool opened = synthetic ? open_noise(t) : open_task(t, error);
     if (opened && t->tokenizer) t->job.tokenizer_hash = tokenizer_hash(t->tokenizer);
     return opened ? &t->job : NULL;
 }

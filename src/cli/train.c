@@ -1,4 +1,4 @@
-// phasor train
+// phasor train: finds the run, opens its job, and hands the trainer to the loop.
 #include "base/files.h"
 #include "cli/compare.h"
 #include "cli/profile.h"
@@ -114,8 +114,8 @@ static const char *find_source(Command *command, Error *error) {
     if (ranks.rank) folder = find_model(command, s->init, error);
     const json_t *config = folder ? folder_config(command->arena, folder, error) : NULL;
     if (!config || !refuse_options(command, OWN, "with --init, whose model has its own", error)) return NULL;
-    bool adopted = json_member(config, "image_size") ? adopt_vit_family(command, folder, error)
-                                                     : adopt_text_family(command, folder, error);
+    bool adopted = config_is_vit(config) ? adopt_vit_family(command, folder, error)
+                                         : adopt_text_family(command, folder, error);
     return adopted ? folder : NULL;
 }
 

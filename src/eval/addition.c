@@ -17,7 +17,7 @@ bool eval_addition(AdditionScores *scores, Arena *arena, Llm *llm, const Additio
         !measure_start(&session, &llm->model, &scratch,
                        addition_source(&scratch, &(Additions){.most = {n, n}}), error))
         return false;
-    double *grid = NEW(arena, double, n *n);
+    double *grid = NEW(arena, double, (n * n));
     double sums[2] = {0}, cells[2] = {0}; // within the trained digits, and beyond them
     for (int64_t cell = 0; cell < n * n; cell++) {
         int64_t a = cell / n + 1, b = cell % n + 1, beyond = max64(a, b) > test->trained_digits;

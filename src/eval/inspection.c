@@ -39,7 +39,7 @@ static Matrix tap_attention(Graph *graph, const Node *node, Tensor **identity) {
     AttentionInputs inputs = *(AttentionInputs *)node->settings;
     int64_t length = graph->capacity.length, width = round_up(length, 2), cols = inputs.kv_heads * width;
     if (!*identity) {
-        Matrix ones = matrix_of(NEW(graph->arena, float, length *cols), length, cols);
+        Matrix ones = matrix_of(NEW(graph->arena, float, (length * cols)), length, cols);
         for (int64_t i = 0; i < length * inputs.kv_heads; i++)
             *(float *)matrix_at(ones, i % length, i / length * width + i % length) = 1;
         *identity = graph_add(graph, (Node){&op, .out = {tensor_like(graph, inputs.q, cols, graph->operand)}},
@@ -166,7 +166,7 @@ static json_t *rates_of_blocks(Matrix generators, const Positions *p) {
     SCOPED_ARENA(scratch);
     Blocks blocks = generator_blocks(p);
     int64_t b = blocks.size, n = blocks.width / b, size = generators.rows * b;
-    double *columns = NEW(&scratch, double, b *size), *squares = NEW(&scratch, double, b);
+    double *columns = NEW(&scratch, double, (b * size)), *squares = NEW(&scratch, double, b);
     json_t *list = json_array();
     for (int64_t block = 0; block < generators.cols / (b * b); block++) {
         int64_t first = block / n * state_width(blocks) + block % n;

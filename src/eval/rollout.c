@@ -104,7 +104,7 @@ bool rollout_run(StepScore *scores, Vit *vit, const Rollout *r, Error *error) {
                       error) ||
         !predictor_open(&predictor, &arena, vit, batch, error))
         return false;
-    float *first = NEW(&arena, float, batch *values), *state = NEW(&arena, float, batch *values);
+    float *first = NEW(&arena, float, (batch * values)), *state = NEW(&arena, float, (batch * values));
     float *truth = NEW(&arena, float, values), *spare = NEW(&arena, float, values);
     Sums *sums = NEW(&arena, Sums, r->steps * channels->width);
     for (int64_t done = 0; done < cursor.count; done += batch) {

@@ -29,7 +29,7 @@ bool scrolls_read_predictions(ScrollsSet *set, Arena *arena, const char *path, E
     if (!answers) return false;
     const char *id, *first_missing = NULL, *first_extra = NULL;
     int64_t missing = 0, extra = 0;
-    for (Example *e = set->examples.items; e < set->examples.items + set->examples.count; e++) {
+    EACH (e, set->examples) {
         e->prediction = string_bytes(json_object_get(answers, e->id));
         if (e->prediction.size > MAX_ANSWER_BYTES)
             return FAIL(error, "%s: the prediction for id '%.100s' is over the limit of %d bytes; shorten it",
@@ -89,8 +89,7 @@ static bool write_submission(const char *folder, const char *split, Error *error
 bool scrolls_write(const ScrollsSet *set, const char *folder, const char *split, Error *error) {
     SCOPED_ARENA(scratch);
     json_t *answers = json_keep(&scratch, json_object());
-    for (const Example *e = set->examples.items; e < set->examples.items + set->examples.count; e++)
-        json_object_set_new(answers, e->id, text_json(e->prediction));
+    EACH (e, set->examples) json_object_set_new(answers, e->id, text_json(e->prediction));
     return json_write(scrolls_predictions_path(&scratch, folder, set->task, split), answers, error) &&
            write_submission(folder, split, error);
 }

@@ -24,7 +24,7 @@ bool text_symmetry(Defects *defects, Llm *llm, const int32_t *tokens, int64_t se
     Session session;
     if (!model_start(&session, &llm->model, &scratch, (Capacity){1, length, .logits = vocab}, error))
         return false;
-    float *unmoved = NEW(&scratch, float, length *vocab);
+    float *unmoved = NEW(&scratch, float, (length * vocab));
     Batch *batch = session.batch;
     batch->length = llm->config.length;
     *defects = NO_DEFECTS;

@@ -58,7 +58,10 @@ static bool read_llama(LlmConfig *c, const json_t *json, ModelType type, Error *
     };
     s->epsilon = 1e-6;
     c->length = 2048;
-    if (type == TYPE_MISTRAL) s->kv_heads = 8, c->length = 131072;
+    if (type == TYPE_MISTRAL) {
+        s->kv_heads = 8;
+        c->length = 131072;
+    }
     if (type == TYPE_MISTRAL && !json_object_get(json, "sliding_window"))
         return FAIL(error, "sliding_window is 4096 by default, but Phasor computes only models without it");
     if (!fields_read(json, fields, COUNT(fields), error) || !stack_config_read(s, json, error)) return false;

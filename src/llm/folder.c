@@ -12,7 +12,7 @@ bool llm_folder_open(LlmFolder *folder, Arena *arena, const char *path, Error *e
     const json_t *json = folder_config(arena, path, error);
     if (!json) return false;
     *folder = (LlmFolder){path, .authors_tape = json_member(json, "rpe_type")};
-    if (json_member(json, "image_size"))
+    if (config_is_vit(json))
         return FAIL(error, "%s is an image model; this command needs a language model", path);
     if (!llm_config_read(&folder->config, arena, json, error))
         return FAIL_AT(error, "%s", path_join(arena, path, "config.json"));
@@ -31,7 +31,7 @@ bool llm_folder_open(LlmFolder *folder, Arena *arena, const char *path, Error *e
 // TAPE's authors store an H x H matrix that acts only through its row sums.
 static bool import_head_gains(Safetensors *files, Arena *arena, const StackConfig *stack, Error *error) {
     int64_t heads = stack->heads;
-    float *matrix = NEW(arena, float, heads *heads);
+    float *matrix = NEW(arena, float, (heads * heads));
     for (int64_t layer = 0; layer < stack->layers; layer++) {
         const StoredTensor *stored = safetensors_find(
             files, arena_format(arena, "model.layers.%" PRId64 ".post_attention_linear.weight", layer));

@@ -90,7 +90,7 @@ static bool advance(Cohort *g, bool prefill, Error *error) {
         Request *r = read[i];
         int32_t token = sample_token(batch->logits + i * vocab, vocab, s,
                                      random_at(random_named(s->seed, "sampling"), r->ids->count));
-        if (token < 0) return FAIL(error, "the model's logits are not finite; its weights are damaged");
+        if (token < 0) return FAIL(error, "the logits are not finite; the model's weights are damaged");
         r->done = is_end(&g->llm->config, token);
         if (r->done) continue;
         PUSH(g->arena, *r->ids, token);

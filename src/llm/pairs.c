@@ -106,7 +106,8 @@ typedef struct {
     Pairs pairs;
 } PairSource;
 
-static bool fill(const Source *source, Batch *batch, const int64_t *numbers, int64_t count, Error *error) {
+static bool fill(const Source *source, Batch *batch, const int64_t *numbers, int64_t count,
+                 UNUSED Error *error) {
     SCOPED_ARENA(scratch);
     const Pairs *p = &((const PairSource *)source)->pairs;
     Ids row = {0};
@@ -119,7 +120,7 @@ static bool fill(const Source *source, Batch *batch, const int64_t *numbers, int
         ids_append(&row, &scratch, pair->answer.items, pair->answer.count);
         batch_add_tokens(batch, row.items, row.count, row.count - pair->answer.count);
     }
-    return (void)error, true;
+    return true;
 }
 
 Source *pairs_source(Arena *arena, const Pairs *p) {

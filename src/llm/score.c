@@ -17,7 +17,7 @@ static bool has_targets(const Scored *row) { return row->ids.count > row->first_
 static bool take_losses(float *logprobs, const float *loss, int64_t count, Error *error) {
     for (int64_t i = 0; i < count; i++) {
         if (!isfinite(loss[i]))
-            return FAIL(error, "the model's logits are not finite; its weights are damaged");
+            return FAIL(error, "the logits are not finite; the model's weights are damaged");
         logprobs[i] = -loss[i];
     }
     return true;

@@ -4,9 +4,6 @@
 #include "nn/source.h"
 #include "tokenizer/corpus.h"
 
-// Adds `count` tokens as one causal sequence, of which those from `first_target` on are predicted.
-int64_t batch_add_tokens(Batch *batch, const int32_t *tokens, int64_t count, int64_t first_target);
-
 // continuation.c
 
 // Appends the ids of text that follows other text, so that no space is added before it.

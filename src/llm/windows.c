@@ -1,15 +1,6 @@
 // Cuts a corpus into windows.
 #include "llm/sources.h"
 
-#include <string.h>
-
-int64_t batch_add_tokens(Batch *batch, const int32_t *tokens, int64_t count, int64_t first_target) {
-    int64_t row = batch_add_sequence(batch, (Sequence){count - 1, .causal = true});
-    memcpy(batch->token + row, tokens, (count - 1) * sizeof *tokens);
-    for (int64_t i = first_target; i < count; i++) batch_add_target(batch, row + i - 1, tokens[i]);
-    return row;
-}
-
 typedef struct {
     Source source;
     Windows windows;

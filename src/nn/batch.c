@@ -1,6 +1,8 @@
 // Lays sequences out in a batch.
 #include "nn/batch.h"
 
+#include <string.h>
+
 static int64_t most_targets(Capacity c) { return c.sequences * (c.targets ? c.targets : c.length); }
 
 typedef struct {
@@ -62,6 +64,13 @@ void batch_add_target(Batch *b, int64_t row, int32_t target) {
     b->target_row[b->targets] = (int32_t)row;
     b->target[b->targets] = b->other_target[b->targets] = target;
     b->other_share[b->targets++] = 0;
+}
+
+int64_t batch_add_tokens(Batch *batch, const int32_t *tokens, int64_t count, int64_t first_target) {
+    int64_t row = batch_add_sequence(batch, (Sequence){count - 1, .causal = true});
+    memcpy(batch->token + row, tokens, (count - 1) * sizeof *tokens);
+    for (int64_t i = first_target; i < count; i++) batch_add_target(batch, row + i - 1, tokens[i]);
+    return row;
 }
 
 static Amount without_own(const Batch *b, Combination combination) {

@@ -72,6 +72,9 @@ void batch_clear(Batch *batch);
 int64_t batch_add_sequence(Batch *batch, Sequence sequence);
 void batch_add_target(Batch *batch, int64_t row, int32_t target);
 
+// Adds `count` tokens as one causal sequence, of which those from `first_target` on are predicted.
+int64_t batch_add_tokens(Batch *batch, const int32_t *tokens, int64_t count, int64_t first_target);
+
 void batch_join_ranks(Batch *batch); // makes the ranks' batches the parts of one, in order
 
 // What the summed loss is divided by.

@@ -54,7 +54,7 @@ bool weights_load(Weights *weights, const Safetensors *files, bool adapting, Err
     Pieces pieces = {0};
     for (int64_t i = 0; i < weights->list.count; i++)
         add_pieces(&pieces, &scratch, weights->list.items[i], weights->list.items[i]->value.data);
-    for (const Piece *piece = pieces.items; piece < pieces.items + pieces.count; piece++) {
+    EACH (piece, pieces) {
         SCOPED_ARENA(copy);
         const WeightSpec *spec = piece->spec;
         const StoredTensor *stored = safetensors_find(files, piece->name);
@@ -103,7 +103,7 @@ bool weights_save(const Weights *weights, const char *path, StoredType type, con
         const Piece *piece = pieces.items + i;
         int64_t rows = piece->rows, cols = piece->spec->cols;
         const float *values = piece->spec->transposed
-                                  ? transpose(NEW(&scratch, float, rows *cols), piece->values, rows, cols)
+                                  ? transpose(NEW(&scratch, float, (rows * cols)), piece->values, rows, cols)
                                   : piece->values;
         tensors[i] = (StoredTensor){piece->name, type, file_shape(piece), .data = values};
     }

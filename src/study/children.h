@@ -39,11 +39,3 @@ void child_recall(Child *child, Arena *arena);
 // Runs those that are waiting. A child's own failure is left in its state. Once `stop` is set, the children
 // are asked to end, and stay waiting.
 bool pool_run(const Pool *pool, Children children, Error *error);
-
-// Appends "--name value" for each member, in the order of their names.
-void words_add_options(Strings *words, Arena *arena, const json_t *options);
-Strings option_items(Arena *arena, const json_t *value);    // of a list; or the one value; or none
-const char *option_text(Arena *arena, const json_t *value); // a list is joined by commas
-
-const char *words_for_shell(Arena *arena, Strings words); // "phasor ...", quoted where need be
-const char *options_digest(Arena *arena, const json_t *options);

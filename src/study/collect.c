@@ -1,9 +1,8 @@
-// Reads what the runs and their tests left behind, and weighs the differences.
-#include "study/study.h"
+// Reads what the runs and their tests left behind.
+#include "study/internal.h"
 
 #include "base/files.h"
 
-#include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
@@ -60,7 +59,7 @@ static bool read_metrics(Trial *t, Arena *arena, Error *error) {
 static void read_addition(Trial *t, Domain *d, Arena *arena) {
     const json_t *grid = t->tests.count ? json_member(t->tests.items[0]->result, "grid") : NULL;
     int64_t n = d->points.count, reached = min64(n, (int64_t)json_array_size(grid));
-    t->grid = NEW(arena, double, n *n);
+    t->grid = NEW(arena, double, (n * n));
     for (int64_t i = d->grid_rows.count; i < n; i++) PUSH(arena, d->grid_rows, d->points.items[i].label);
     for (int64_t i = 0; i < reached; i++) t->values[i] = 0;
     for (int64_t a = 0; a < n; a++)
@@ -79,7 +78,7 @@ static void read_depths(Trial *t, Domain *d, Arena *arena, const json_t *result,
         PUSH(arena, d->grid_rows, option_text(arena, json_array_get(depths, i)));
     int64_t rows = d->grid_rows.count;
     if (!t->grid) {
-        t->grid = NEW(arena, double, d->points.count *rows);
+        t->grid = NEW(arena, double, (d->points.count * rows));
         for (int64_t i = 0; i < d->points.count * rows; i++) t->grid[i] = NAN;
     }
     for (int64_t i = 0; i < rows && (int64_t)json_array_size(shares) == rows; i++)
@@ -155,70 +154,6 @@ static bool read_trial(Trial *t, Domain *d, Arena *arena, Error *error) {
     return true;
 }
 
-Summary summary_in_range(const Arm *arm, Range range) {
-    double values[MAX_SEEDS];
-    EACH (trial, arm->trials) values[trial - arm->trials.items] = trial->score[range];
-    return summarise(values, arm->trials.count);
-}
-
-Summary summary_at_point(const Arm *arm, int64_t point) {
-    double values[MAX_SEEDS];
-    EACH (trial, arm->trials) values[trial - arm->trials.items] = trial->values[point];
-    return summarise(values, arm->trials.count);
-}
-
-Summary summary_of_seconds(const Arm *arm) {
-    double values[MAX_SEEDS];
-    EACH (trial, arm->trials) values[trial - arm->trials.items] = trial->seconds;
-    return summarise(values, arm->trials.count);
-}
-
-int64_t arm_parameters(const Arm *arm) {
-    int64_t count = 0;
-    EACH (trial, arm->trials) count = max64(count, trial->facts.parameters);
-    return count;
-}
-
-bool shares_training(const Domain *d, const Arm *arm) {
-    for (const Arm *other = d->arms.items; other < arm && arm->trials.count; other++)
-        if (other->trials.count && other->trials.items[0].training == arm->trials.items[0].training)
-            return true;
-    return false;
-}
-
-static void judge(Domain *d, Arena *arena, Range range) {
-    double p[2 * MAX_ARMS];
-    int64_t first = d->verdicts.count;
-    EACH (pair, d->pairs) {
-        double differences[MAX_SEEDS];
-        int64_t count = 0;
-        EACH (trial, d->arms.items[pair->arm].trials)
-            EACH (other, d->arms.items[pair->against].trials)
-                if (trial->seed == other->seed)
-                    differences[count++] = trial->score[range] - other->score[range];
-        Summary difference = summarise(differences, count);
-        if (!difference.count) continue;
-        bool identical = d->arms.items[pair->arm].trials.items[0].training ==
-                         d->arms.items[pair->against].trials.items[0].training;
-        for (int64_t i = 0; i < count; i++) identical &= !(fabs(differences[i]) > 0);
-        p[d->verdicts.count - first] = identical ? NAN : difference.p;
-        PUSH(arena, d->verdicts, (Verdict){*pair, range, difference, .identical = identical});
-    }
-    holm_correct(p, d->verdicts.count - first);
-    for (int64_t i = first; i < d->verdicts.count; i++) {
-        Verdict *v = &d->verdicts.items[i];
-        v->difference.p = p[i - first];
-        if (v->difference.p < 0.05) v->sign = (v->difference.mean < 0) == d->lower_is_better ? 1 : -1;
-    }
-}
-
-const Verdict *verdict_of(const Domain *d, const Arm *arm, Range range) {
-    EACH (v, d->verdicts)
-        if (v->range == range && v->pair.arm == arm - d->arms.items && v->pair.against == d->baseline)
-            return v;
-    return NULL;
-}
-
 bool study_collect(Study *study, Error *error) {
     EACH (d, study->domains) {
         d->unit =
@@ -230,8 +165,8 @@ bool study_collect(Study *study, Error *error) {
         EACH (arm, d->arms)
             EACH (trial, arm->trials)
                 if (!read_trial(trial, d, study->arena, error)) return false;
-        judge(d, study->arena, IN_RANGE);
-        judge(d, study->arena, BEYOND);
+        domain_judge(d, study->arena, IN_RANGE);
+        domain_judge(d, study->arena, BEYOND);
         domain_add_warnings(study, d);
     }
     return true;

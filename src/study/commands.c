@@ -1,19 +1,13 @@
 // The commands of a study: their options, the folders that are named for those, and running each once.
-#include "study/plan.h"
+#include "study/internal.h"
 
 #include <ctype.h>
-#include <stdlib.h>
 
 const char *file_name_for(Arena *arena, const char *name) {
     char *safe = arena_format(arena, "%s", name);
     for (char *c = safe; *c; c++)
         if (!isalnum((unsigned char)*c) && !(*c == '+' && c > safe)) *c = c > safe ? '-' : '_';
     return safe;
-}
-
-double option_number(const json_t *object, const char *key) {
-    const char *text = json_string_value(json_member(object, key));
-    return text ? strtod(text, NULL) : json_number_value(json_member(object, key));
 }
 
 Child *study_child(Study *study, const char *stem, const char *const *command, const json_t *options) {

@@ -2,7 +2,7 @@
 #include "base/fields.h"
 #include "base/options_rows.h"
 #include "llm/sources.h"
-#include "study/study.h"
+#include "study/internal.h"
 
 #include <string.h>
 

@@ -1,5 +1,5 @@
 // Makes a study of runs that were trained one by one.
-#include "study/study.h"
+#include "study/internal.h"
 
 #include "base/fields.h"
 #include "base/files.h"
@@ -30,10 +30,9 @@ static const char *differences(Arena *arena, const json_t *a, const json_t *b, b
             (choice_index(ENCODING_OPTIONS, key) >= 0) != of_encoding)
             continue;
         value = json_member(a, key);
-        text = arena_format(arena, "%s%s%s %s", text, *text ? ", " : "", key,
-                            !value                   ? "unset"
-                            : json_is_boolean(value) ? json_is_true(value) ? "on" : "off"
-                                                     : option_text(arena, value));
+        const char *shown = value ? option_text(arena, value) : "unset";
+        if (json_is_boolean(value)) shown = json_is_true(value) ? "on" : "off";
+        text = arena_format(arena, "%s%s%s %s", text, *text ? ", " : "", key, shown);
     }
     return text;
 }
@@ -41,11 +40,11 @@ static const char *differences(Arena *arena, const json_t *a, const json_t *b, b
 static Domain *domain_for(Study *study, json_t *options, const Facts *facts) {
     Arena *arena = study->arena;
     Measure measure = measure_by_facts(measure_for(options), facts);
-    const char *name = measure == MEASURE_ACCURACY     ? "images"
-                       : measure == MEASURE_ROLLOUT    ? "fields"
-                       : measure == MEASURE_PERPLEXITY ? "text"
-                       : measure == MEASURE_SCROLLS    ? "scrolls"
-                                                       : json_string_value(json_member(options, "task"));
+    static const char *const NAMES[] = {[MEASURE_PERPLEXITY] = "text",
+                                        [MEASURE_SCROLLS] = "scrolls",
+                                        [MEASURE_ACCURACY] = "images",
+                                        [MEASURE_ROLLOUT] = "fields"};
+    const char *name = NAMES[measure] ? NAMES[measure] : json_string_value(json_member(options, "task"));
     int64_t alike = 0;
     EACH (d, study->domains) {
         if (d->measure != measure || !same(d->train, options, "task")) continue;
@@ -53,10 +52,8 @@ static Domain *domain_for(Study *study, json_t *options, const Facts *facts) {
         alike++;
     }
     if (alike == 1)
-        PUSH(arena, study->warnings,
-             arena_format(
-                 arena, "the runs on %s differ in their data, so they are compared only where it is the same",
-                 name));
+        WARN(study, "the runs on %s differ in their data, so they are compared only where it is the same",
+             name);
     if (alike) name = arena_format(arena, "%s %" PRId64, name, alike + 1);
     PUSH(arena, study->domains,
          (Domain){name, measure, .train = options_merge(arena, options, NULL), .facts = *facts});
@@ -84,10 +81,8 @@ static Arm *arm_for(Study *study, Domain *d, json_t *options) {
         if (strlen(name) > 48) name = arena_format(arena, "%s (%" PRId64 ")", pos, d->arms.count + 1);
     }
     if (*others && same(options, d->arms.items[0].train, "model"))
-        PUSH(arena, study->warnings,
-             arena_format(arena, "%s: %s differs from %s in more than the encoding: %s, against %s", d->name,
-                          name, d->arms.items[0].name, others,
-                          differences(arena, d->arms.items[0].train, options, false)));
+        WARN(study, "%s: %s differs from %s in more than the encoding: %s, against %s", d->name, name,
+             d->arms.items[0].name, others, differences(arena, d->arms.items[0].train, options, false));
     if (d->arms.count) PUSH(arena, d->pairs, (ArmPair){d->arms.count, 0});
     PUSH(arena, d->arms, (Arm){name, options, .eval = json_keep(arena, json_object())});
     return &d->arms.items[d->arms.count - 1];
@@ -102,8 +97,7 @@ static bool add_run(Study *study, const char *folder, Error *error) {
     struct stat weights;
     if (stat(path_join(arena, folder, "model.safetensors"), &weights) ||
         !path_exists(arena_format(arena, "%s/optimizer-%lld.safetensors", folder, steps))) {
-        PUSH(arena, study->warnings,
-             arena_format(arena, "%s has not finished training, and is left out", folder));
+        WARN(study, "%s has not finished training, and is left out", folder);
         return true;
     }
     if (!facts_read(&trial.facts, arena, folder, error)) return false;
@@ -125,8 +119,7 @@ static bool add_run(Study *study, const char *folder, Error *error) {
     Arm *arm = arm_for(study, d, options);
     EACH (other, arm->trials) {
         if (other->seed != trial.seed) continue;
-        PUSH(arena, study->warnings,
-             arena_format(arena, "%s repeats %s, and is left out", folder, other->folder));
+        WARN(study, "%s repeats %s, and is left out", folder, other->folder);
         return true;
     }
     PUSH(arena, arm->trials, trial);

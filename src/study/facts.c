@@ -1,7 +1,7 @@
 // What a run's folder says of its model.
 #include "llm/llm.h"
 #include "nn/folder.h"
-#include "study/study.h"
+#include "study/internal.h"
 #include "train/run.h"
 #include "vision/vit.h"
 

@@ -1,8 +1,8 @@
-// Arms of several model families in one domain: which options reach each, and the width at which it has as
-// many parameters as the baseline.
+// Which options reach an arm of each family, and the width at which it has as many parameters as the
+// baseline.
+#include "study/families.h"
 #include "base/fields.h"
 #include "base/options_rows.h"
-#include "study/study.h"
 #include "vision/vit.h"
 
 #include <math.h>

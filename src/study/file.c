@@ -1,5 +1,5 @@
 // Reads and checks a study's JSON.
-#include "study/study.h"
+#include "study/internal.h"
 
 #include "base/fields.h"
 #include "base/files.h"
@@ -10,15 +10,6 @@
 #include <string.h>
 
 enum { MAX_OPTIONS = 256, MAX_ENCODINGS = 7 }; // in one object; in one arm
-
-json_t *options_merge(Arena *arena, const json_t *first, const json_t *second) {
-    json_t *merged = json_keep(arena, json_object());
-    json_object_update(merged, (json_t *)first);
-    if (json_member(second, "steps")) json_object_del(merged, "max-time");
-    if (json_member(second, "max-time")) json_object_del(merged, "steps");
-    json_object_update(merged, (json_t *)second);
-    return merged;
-}
 
 // A tokenizer or a model may also be a name.
 static void anchor(json_t *value, const char *folder, bool only_if_found) {

@@ -1,5 +1,5 @@
 // Notices when the files that a study reads have changed, since its results are known only by their options.
-#include "study/study.h"
+#include "study/internal.h"
 
 #include "base/files.h"
 #include "base/input.h"

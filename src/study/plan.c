@@ -1,5 +1,5 @@
 // Checks a study and fixes its budgets, with a rehearsal and dry runs.
-#include "study/plan.h"
+#include "study/internal.h"
 
 #include "base/files.h"
 #include "base/machine.h"

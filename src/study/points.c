@@ -1,7 +1,7 @@
 // Where a domain's models are tested: at which digits, lengths or image sizes.
 #include "base/options_rows.h"
 #include "llm/sources.h"
-#include "study/study.h"
+#include "study/internal.h"
 #include "vision/vit.h"
 
 #include <inttypes.h>

@@ -1,10 +1,11 @@
-// A study: domains, each with arms, each trained once for each seed. study_read or study_of_runs makes one,
-// study_plan to study_evaluate fill it in, and study_collect reads its results.
+// A study: domains, each with arms, each trained once for each seed. The functions at the end of this file
+// take it through its phases, in their order. report.h then presents it.
 #pragma once
 
 #include "base/statistics.h"
 #include "study/children.h"
 #include "study/choices.h"
+#include "study/options.h"
 #include "vision/image.h"
 
 typedef enum { IN_RANGE, BEYOND, RANGES, BELOW = RANGES } Range;
@@ -106,45 +107,11 @@ typedef struct {
     bool afresh;       // earlier checks were of other data, and nothing has been trained
 } Study;
 
-// file.c
+// 1. Making one, from its file (file.c) or of finished runs (existing.c).
 
 // Makes the paths in a study's JSON absolute, starting from this folder.
 void study_anchor_paths(json_t *json, const char *folder);
 bool study_read(Study *study, const json_t *json, Error *error);
-
-// Takes a copy of the first object's members, then of the second's.
-json_t *options_merge(Arena *arena, const json_t *first, const json_t *second);
-Measure measure_for(const json_t *train);
-
-// families.c
-
-// "vit+learned+rotate" or "group-vit+p8" as an arm's object. Words that are not known here name its encoding.
-json_t *arm_from_words(Arena *arena, const char *text);
-
-// A VitKind, or -1 for a language model.
-int vit_kind_of(const json_t *options);
-int arm_vit_kind(const Domain *domain, const Arm *arm);
-
-// It has another family or group, so the baseline's sizes and rate would not suit it.
-bool arm_is_unlike_baseline(const Domain *domain, const Arm *arm);
-bool arm_sets_its_width(const Arm *arm);
-
-// Those of the domain's training options that apply to the arm.
-json_t *options_for_arm(const Study *study, const Domain *domain, const Arm *arm);
-
-// Gives the arm the sizes at which the model in the folder has nearest to so many parameters.
-bool arm_match_parameters(Arm *arm, const char *folder, int64_t wanted, Error *error);
-
-// inputs.c
-
-// Adds a hash for each file or folder that the options name.
-bool inputs_add(json_t *hashes, const json_t *options, Error *error);
-
-// Fails if what the study's runs have read has changed. The hashes are saved once it has passed its checks.
-bool study_check_inputs(Study *study, Error *error);
-bool study_save_inputs(const Study *study, Error *error);
-
-// existing.c
 
 // Appends the folder if it is a run, or else the runs in it.
 bool study_find_runs(Strings *runs, Arena *arena, const char *folder, Error *error);
@@ -155,10 +122,10 @@ typedef struct {
     int64_t threads;
 } Retest;
 
-// Groups finished runs by their data, their options and their seed.
+// Groups finished runs by their data, their options and their seed. They go straight to study_evaluate.
 bool study_of_runs(Study *study, Strings runs, const Retest *retest, Error *error);
 
-// plan.c
+// 2. Running it: plan.c, training.c and evaluations.c.
 
 typedef struct {
     Pool pool;
@@ -169,13 +136,6 @@ typedef struct {
 // Tries every command of the study in miniature, and fixes the sizes, steps, batch and rate of each domain.
 bool study_plan(Study *study, const Runner *runner, Error *error);
 
-// The study's child with this stem, which is added if it is new. `command` is a list of words ended by NULL.
-Child *study_child(Study *study, const char *stem, const char *const *command, const json_t *options);
-bool study_run(const Runner *runner, Children children, Error *error);
-const char *file_name_for(Arena *arena, const char *name);
-
-// training.c
-
 // The training that is still to do.
 typedef struct {
     int64_t runs, side_by_side;
@@ -184,28 +144,9 @@ typedef struct {
 Estimate study_estimate(Study *study, const Runner *runner);
 
 bool study_train(Study *study, const Runner *runner, Error *error);
-
-// facts.c, test_data.c, points.c and evaluations.c
-
-bool facts_read(Facts *facts, Arena *arena, const char *folder, Error *error);
-
-// What the model turned out to read decides, where its options would suggest text.
-Measure measure_by_facts(Measure measure, const Facts *facts);
-
-// Fails if a SCROLLS test would read the very file that is trained on.
-bool domain_check_test_data(const Domain *domain, Error *error);
-
-// From its facts and its options.
-bool domain_choose_points(Domain *domain, Arena *arena, Error *error);
-
-// Which split of the domain's test data a rollout takes. Its result has "split", unless there is none.
-Child *trial_probe_split(const Trial *trial, Study *study, const Domain *domain);
-
-// With `briefly`, they only show that they can run.
-void trial_add_tests(Trial *trial, Study *study, const Domain *domain, const Arm *arm, bool briefly);
 bool study_evaluate(Study *study, const Runner *runner, Error *error);
 
-// collect.c
+// 3. Reading its results: collect.c and results.c.
 
 bool study_collect(Study *study, Error *error);
 
@@ -222,7 +163,3 @@ bool shares_training(const Domain *domain, const Arm *arm);
 
 // The arm's verdict against the baseline, or NULL.
 const Verdict *verdict_of(const Domain *domain, const Arm *arm, Range range);
-
-// warnings.c
-
-void domain_add_warnings(Study *study, const Domain *domain);

@@ -1,7 +1,7 @@
 // Chooses a domain's test data, apart from what it trains on and from what chooses its rate.
 #include "base/files.h"
 #include "llm/pairs.h"
-#include "study/plan.h"
+#include "study/internal.h"
 
 #include <math.h>
 #include <string.h>

@@ -2,7 +2,7 @@
 //
 // A run's folder is named by a digest of its options. So arms that train alike share it, a changed option
 // never meets an old result, and only what is new runs.
-#include "study/plan.h"
+#include "study/internal.h"
 
 #include "base/files.h"
 #include "base/ranks.h"
@@ -31,8 +31,8 @@ static Trial training(Study *study, const Domain *d, const Arm *arm, int64_t ind
         child->bytes = option_number(arm->check->result, "memory_bytes");
     }
     if (run_was_started(folder) && !run_has_checkpoint(folder) && !child->resumption.count) {
-        for (int64_t i = 0; i <= child->words.count; i++)
-            PUSH(arena, child->resumption, i < child->words.count ? child->words.items[i] : "--overwrite");
+        EACH (word, child->words) PUSH(arena, child->resumption, *word);
+        PUSH(arena, child->resumption, "--overwrite");
     } else if (run_has_checkpoint(folder) && !child->resumption.count) { // its record has the other options
         static const char *const UNSAVED[] = {"threads", "device", "recompute", "eval-every", "save-every"};
         json_t *rest = json_keep(arena, json_object());
@@ -52,7 +52,8 @@ static bool add_sweep(Children *children, Study *study, const Domain *d, Arm *ar
     double least = INFINITY;
     arm->sweep = NEW(study->arena, Trial, d->rates.count);
     for (int64_t i = 0; i < d->rates.count; i++) {
-        Child *child = (arm->sweep[i] = training(study, d, arm, 0, d->rates.items[i])).training;
+        arm->sweep[i] = training(study, d, arm, 0, d->rates.items[i]);
+        Child *child = arm->sweep[i].training;
         double loss =
             json_member(child->result, "val_loss") ? option_number(child->result, "val_loss") : INFINITY;
         if (loss < least || i == 0) arm->rate = d->rates.items[i];

@@ -1,11 +1,9 @@
 // What a reader should know before trusting a domain's results.
-#include "study/study.h"
+#include "study/internal.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
-
-#define WARN(study, ...) PUSH((study)->arena, (study)->warnings, arena_format((study)->arena, __VA_ARGS__))
 
 static void warn_of_rates(Study *study, const Domain *d) {
     const char *names = "";

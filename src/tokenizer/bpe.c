@@ -184,8 +184,7 @@ static bool split(Encoder *encoder, pcre2_match_data *match, int level, const ch
     return true;
 }
 
-static bool encode(Encoder *encoder, const char *text, int64_t size, bool starts_document) {
-    (void)starts_document;
+static bool encode(Encoder *encoder, const char *text, int64_t size, UNUSED bool starts_document) {
     pcre2_match_data *match = pcre2_match_data_create(1, NULL);
     bool done = split(encoder, match, 0, text, size);
     pcre2_match_data_free(match);

@@ -63,7 +63,7 @@ Exchange *exchange_open(Graph *graph, const Optimizer *o) {
     *e = (Exchange){.graph = graph, .optimizer = o};
     const int64_t *last_writer = find_last_writers(graph, &scratch);
     cut_stages(e, last_writer, &scratch);
-    for (const Piece *p = o->pieces.items; p < o->pieces.items + o->pieces.count; p++) {
+    EACH (p, o->pieces) {
         Stage *stage = e->stages;
         while (stage->first > last_writer[p->weight->number]) stage++;
         add_share(&stage->gradients, arena, p, graph->gradients + p->weight->offset);
@@ -105,7 +105,7 @@ void exchange_finish(Exchange *e, Batch *batch) {
 // The optimiser has packed what it updated whole.
 static void repack(const Worker *w, void *context) {
     const Pieces pieces = ((const Exchange *)context)->optimizer->pieces;
-    for (const Piece *p = pieces.items; p < pieces.items + pieces.count; p++) {
+    EACH (p, pieces) {
         const Packed packed = p->weight->packed;
         if (!p->row && !(p->owner == ranks.rank && piece_is_whole(p)) && (packed.plain || packed.transposed))
             w->kernels->pack(w->team, packed, p->weight->resident);

@@ -16,7 +16,7 @@ void optimizer_allocate(Optimizer *o, Arena *arena) {
     Backend *backend = o->weights->backend;
     o->state = mirror_new(backend, arena, 4 * o->state_floats, false);
     o->updates = NEW(arena, Update, o->pieces.count);
-    o->scratch = DEVICE_NEW(backend, arena, char, o->lanes *lane_bytes(o));
+    o->scratch = DEVICE_NEW(backend, arena, char, (o->lanes * lane_bytes(o)));
 }
 
 typedef struct {
@@ -74,7 +74,7 @@ static void muon(const Worker *w, void *context) {
     Type type = w->kernels->operand;
     char *first = o->scratch + w->lane * lane_bytes(o), *second = first + o->largest * type_size(type),
          *grams = second + o->largest * type_size(type);
-    for (const Piece *p = o->pieces.items; p < o->pieces.items + o->pieces.count; p++) {
+    EACH (p, o->pieces) {
         const Weight *weight = p->weight;
         if (p->owner != ranks.rank || !optimizer_uses_muon(o, weight) || p->lane != w->lane) continue;
         Update update = update_of(job, p);
@@ -101,7 +101,7 @@ static void adamw(const Worker *w, void *context) {
 
 void optimizer_step(Optimizer *o, const OptimizerStep *step) {
     Job job = {o, step, 0};
-    for (const Piece *p = o->pieces.items; p < o->pieces.items + o->pieces.count; p++)
+    EACH (p, o->pieces)
         if (p->owner == ranks.rank && !optimizer_uses_muon(o, p->weight))
             o->updates[job.updates++] = update_of(&job, p);
     if (o->largest) backend_run(o->weights->backend, o->lanes, muon, &job);

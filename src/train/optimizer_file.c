@@ -69,7 +69,7 @@ bool optimizer_save(const Optimizer *o, const char *path, const json_t *metadata
 bool optimizer_load(Optimizer *o, const Safetensors *file, Error *error) {
     SCOPED_ARENA(scratch);
     Entries entries = list_entries(o, &scratch);
-    for (const Entry *e = entries.items; e < entries.items + entries.count; e++) {
+    EACH (e, entries) {
         SCOPED_ARENA(copy);
         const Piece *own = e->first;
         while (own < e->end && own->owner != ranks.rank) own++;

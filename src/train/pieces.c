@@ -87,7 +87,7 @@ Optimizer optimizer_plan(Arena *arena, Weights *weights, const OptimizerConfig *
     Optimizer o = {.config = *config, .weights = weights};
     deal_to_ranks(&o, arena);
     deal_to_lanes(&o, arena);
-    for (Piece *p = o.pieces.items; p < o.pieces.items + o.pieces.count; p++) {
+    EACH (p, o.pieces) {
         if (p->owner != ranks.rank) continue;
         int64_t floats = round_up(p->rows * p->weight->value.cols, 16);
         p->mean = o.state_floats;

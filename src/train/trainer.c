@@ -2,10 +2,10 @@
 #include "train/trainer.h"
 
 #include "base/machine.h"
+#include "base/statistics.h"
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
 
 double recipe_rate(const Recipe *r, int64_t step) {
     double steps = (double)r->steps, rise = fmin(1, (double)(step + 1) / fmax(1, r->warmup * steps));
@@ -74,10 +74,16 @@ bool trainer_gradients(Trainer *t, Error *error) {
     } else if (!prepare_batch(t, batch, t->step, error)) {
         return false;
     }
-    t->exchange ? exchange_start(t->exchange, batch) : graph_start(graph, batch);
+    if (t->exchange)
+        exchange_start(t->exchange, batch);
+    else
+        graph_start(graph, batch);
     // A failure comes again, and is reported, at its own step.
     t->next_step = t->next && prepare_batch(t, t->next, t->step + 1, &(Error){0}) ? t->step + 1 : -1;
-    t->exchange ? exchange_finish(t->exchange, batch) : graph_finish(graph, batch);
+    if (t->exchange)
+        exchange_finish(t->exchange, batch);
+    else
+        graph_finish(graph, batch);
     t->loss = 0;
     for (int64_t i = 0; i < batch->targets; i++) t->loss += batch->loss[i];
     t->loss = ranks_sum(t->loss) / (double)max64(1, batch_all_targets(batch));
@@ -102,10 +108,6 @@ void trainer_update(Trainer *t) {
     t->update_seconds += seconds_now() - start;
 }
 
-static int ascending(const void *a, const void *b) {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 double trainer_time(Trainer *t, int64_t steps, double seconds, Error *error) {
     // Page faults would distort the first step's time, and on a GPU the making of graphs that of a few more.
     const Graph *graph = t->session.graph;
@@ -127,6 +129,6 @@ double trainer_time(Trainer *t, int64_t steps, double seconds, Error *error) {
         trainer_update(t);
         PUSH(&scratch, times, seconds_now() - start);
     } while (times.count < steps || ranks_max(seconds_now() < end));
-    qsort(times.items, times.count, sizeof(double), ascending);
+    sort_values(times.items, times.count);
     return ranks_max(times.items[times.count / 2]);
 }

@@ -103,8 +103,8 @@ static void add_constants(Tiling *t, Graph *graph, int64_t heads) {
                   half = t->window.side / 2;
     const float shut = -30000; // a score that the softmax gives a weight of exactly 0
     float *distances = NEW(graph->arena, float, 2 * places * places),
-          *directions = NEW(graph->arena, float, places *depth *cols),
-          *mask = NEW(graph->arena, float, t->masked ? places *depth *cols : 0);
+          *directions = NEW(graph->arena, float, (places * depth * cols)),
+          *mask = NEW(graph->arena, float, t->masked ? (places * depth * cols) : 0);
     for (int64_t i = 0; i < places; i++)
         for (int64_t j = 0; j < places; j++) {
             const Cell query = cube_cell(t->window, i), key = cube_cell(t->window, j);

@@ -4,7 +4,6 @@
 #include <math.h>
 #include <string.h>
 
-#define SPECIALISED static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 3")
 
 static bool is_true_scalar(const VitConfig *c, int64_t channel) {

@@ -4,8 +4,6 @@
 #include <math.h>
 #include <string.h>
 
-#define SPECIALISED static inline __attribute__((always_inline))
-
 typedef float Lanes __attribute__((vector_size(16))); // one for each of a frame's axes
 
 Offsets offsets_new(Arena *arena, Cube cube) {

@@ -161,9 +161,7 @@ static void classify(Builder *b, Tensor *x) {
     for (int32_t row = 0; row < x->each; row++) PUSH(graph->arena, mean, (Term){0, row, 1 / (float)x->each});
     x = stack_norm(&b->stack, nn_remap_sequences(graph, x, 1, x->cols, F32, (Mapping){mean, x->cols, 1}),
                    "vit.layernorm");
-    WeightSpec head = {
-        {{"classifier", b->config->classes.count}}, .role = ROLE_OUTER, .deviation = 0.02f, .optional = true};
-    nn_loss(graph, stack_linear(&b->stack, x, head, true), b->config->label_smoothing);
+    vit_add_classifier(&b->stack, b->config, x);
 }
 
 static void build(const Model *model, Graph *graph) {

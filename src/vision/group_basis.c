@@ -30,7 +30,7 @@ static bool in_support(Group g, int64_t side, Offset e) {
 }
 
 static Filters new_filters(Arena *arena, Group g, int64_t count, int64_t side) {
-    return (Filters){count, side, NEW(arena, double, g.size *count *side *side)};
+    return (Filters){count, side, NEW(arena, double, (g.size * count * side * side))};
 }
 
 static double *function_of(Filters f, int64_t element, int64_t function) {

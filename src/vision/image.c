@@ -17,9 +17,8 @@ Pixels pixels_packed(ImageShape shape, SampleType type, const void *data) {
 }
 
 // sum[i * sum_step] += weight * samples[i * step], with integers scaled to 0..1.
-static inline __attribute__((always_inline)) void add_samples(float *sum, int64_t sum_step,
-                                                              const void *samples, int64_t step,
-                                                              SampleType type, int64_t count, float weight) {
+SPECIALISED void add_samples(float *sum, int64_t sum_step, const void *samples, int64_t step, SampleType type,
+                             int64_t count, float weight) {
     if (type == SAMPLE_UINT8) {
         weight *= 1.0f / UINT8_MAX;
 #pragma omp simd
@@ -80,9 +79,8 @@ typedef struct {
     const float *weights; // (width, taps)
 } Columns;
 
-static inline __attribute__((always_inline)) void filter_row_as(float *restrict out, const float *line,
-                                                                const Columns *columns, int64_t taps,
-                                                                int64_t channels) {
+SPECIALISED void filter_row_as(float *restrict out, const float *line, const Columns *columns, int64_t taps,
+                               int64_t channels) {
     for (int64_t x = 0; x < columns->width; x++) {
         const float *in = line + columns->first[x] * channels, *weights = columns->weights + x * taps;
 #pragma GCC unroll 3

@@ -140,9 +140,9 @@ static void load_transitions(const ForecastSource *s, Batch *batch, const int64_
     }
 }
 
-static bool fill(const Source *source, Batch *batch, const int64_t *numbers, int64_t count, Error *error) {
+static bool fill(const Source *source, Batch *batch, const int64_t *numbers, int64_t count,
+                 UNUSED Error *error) {
     const ForecastSource *s = (const ForecastSource *)source;
-    (void)error;
     for (int64_t i = 0; i < count; i++) vit_add_image(s->forecasts.vit, batch);
 #pragma omp parallel for num_threads(s->lanes)
     for (int lane = 0; lane < s->lanes; lane++) load_transitions(s, batch, numbers, lane);

@@ -166,8 +166,7 @@ bool vit_config_read(VitConfig *c, Arena *arena, const char *folder, Error *erro
     *c = (VitConfig){{.epsilon = 1e-12}, {.name = "learned"}, .image = {.depth = 1, .channels = 3}};
     const json_t *json = folder_config(arena, folder, error);
     if (!json) return false;
-    if (!json_member(json, "image_size"))
-        return FAIL(error, "%s is not an image model; this command needs one", folder);
+    if (!config_is_vit(json)) return FAIL(error, "%s is not an image model; this command needs one", folder);
     if (!read_model(c, arena, json, error))
         return FAIL_AT(error, "%s", path_join(arena, folder, "config.json"));
     const char *path = path_join(arena, folder, "preprocessor_config.json");

@@ -120,7 +120,7 @@ static bool use_npy(Arena *arena, const char *folder, Error *error) {
     trajectories_hold_out(&data, 0.3);
     TrajectoryList list = trajectories_for_testing(&data);
     const Trajectory *last = list.items + list.count - 1;
-    float *values = NEW(arena, float, data.cells *data.channels.width);
+    float *values = NEW(arena, float, (data.cells * data.channels.width));
     trajectory_frame(values, &data, last, last->frames - 1);
     for (int64_t i = 0; i < data.cells * data.channels.width; i++) HOLDS(isfinite(values[i]));
     return true;

@@ -1,7 +1,7 @@
 // Study files.
 #include "parsers.h"
 
-#include "study/study.h"
+#include "study/families.h"
 #include "vision/vit.h"
 
 static void seed_studies(Seeds *seeds, Arena *arena) {

@@ -204,7 +204,7 @@ static void add_heat_maps(Page *page, const Domain *d) {
                  "encoding's reach.",
                  true);
     EACH (arm, d->arms) {
-        double *means = NEW(page->arena, double, rows *cols), values[MAX_SEEDS];
+        double *means = NEW(page->arena, double, (rows * cols)), values[MAX_SEEDS];
         for (int64_t i = 0; i < rows * cols; i++) {
             EACH (t, arm->trials)
                 values[t - arm->trials.items] = t->grid ? t->grid[i % cols * rows + i / cols] : NAN;

@@ -4,6 +4,7 @@
 #include "base/files.h"
 #include "study/chart.h"
 #include "study/chart/svg.h"
+#include "study/internal.h"
 #include "study/report.h"
 
 typedef struct {

@@ -1,4 +1,5 @@
 // Results as text, the same in the terminal and in the report.
+#include "study/families.h"
 #include "study/report.h"
 
 #include <inttypes.h>
