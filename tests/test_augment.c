@@ -1,6 +1,6 @@
 // What each augmentation does to images whose values tell where they came from.
 #include "image_files.h"
-#include "vision/augment.h"
+#include "vision/data/augment.h"
 
 static const ImageShape SHAPES[] = {{8, 6, 1, 1}, {8, 6, 1, 3}, {6, 5, 4, 2}};
 

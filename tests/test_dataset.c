@@ -1,6 +1,6 @@
 // Opening and reading data sets in each layout.
 #include "image_files.h"
-#include "vision/dataset.h"
+#include "vision/data/dataset.h"
 
 #include <unistd.h>
 #include <zlib.h>

@@ -1,7 +1,7 @@
 // frame-vit: its frames, its symmetry and what breaks that, its bias, and its gradients.
 #include "models.h"
-#include "vision/frame_inputs.h"
-#include "vision/frame_local.h"
+#include "vision/frame/inputs.h"
+#include "vision/frame/local.h"
 #include "vision/predict.h"
 
 #define EVERY_TYPE "vector,pseudo-scalar,vector:input,scalar,pseudo-vector"

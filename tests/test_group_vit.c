@@ -1,6 +1,6 @@
 // group-vit: its symmetry, what breaks that, and its numbers against PyTorch and finite differences.
 #include "models.h"
-#include "vision/group_vit.h"
+#include "vision/group/model.h"
 
 #define FIXTURES "tests/fixtures/group_vit"
 

@@ -1,6 +1,6 @@
 // Resampling, and decoding single files.
 #include "image_files.h"
-#include "vision/decode.h"
+#include "vision/data/decode.h"
 
 #include <zlib.h>
 

@@ -1,7 +1,7 @@
 // The simulators against exact solutions and conservation laws, and the files that `simulate` writes.
 #include "support.h"
-#include "vision/simulate_flow.h"
-#include "vision/trajectories.h"
+#include "vision/data/trajectories.h"
+#include "vision/simulate/flow.h"
 
 typedef double Formula(int axis, double x, double y, double z);
 

@@ -1,6 +1,6 @@
 // Reading users' arrays of fields, however they were saved, and refusing those that cannot be used.
 #include "image_files.h"
-#include "vision/trajectories.h"
+#include "vision/data/trajectories.h"
 
 static Trajectories data;
 static Error error;

@@ -1,6 +1,6 @@
 // Turning pictures and typed fields, against closed forms.
 #include "support.h"
-#include "vision/turn.h"
+#include "vision/data/turn.h"
 
 enum { MAX_GRID_TURNS = 48 }; // of a cube
 

@@ -3,7 +3,7 @@
 
 #include "cli/settings.h"
 #include "tokenizer/corpus.h"
-#include "vision/trajectories.h"
+#include "vision/data/trajectories.h"
 
 // Fails on a pipe, "which cannot be read again once <after>; save it as a file, or <remedy>".
 bool refuse_pipes(Strings paths, const char *after, const char *remedy, Error *error);

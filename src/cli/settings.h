@@ -6,7 +6,7 @@
 #include "study/choices.h"
 #include "train/trainer.h"
 #include "vision/images.h"
-#include "vision/simulate.h"
+#include "vision/simulate/simulate.h"
 
 enum {
     TRAIN = 1 << 0,

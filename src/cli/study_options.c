@@ -4,7 +4,7 @@
 #include "cli/compare.h"
 #include "llm/pairs.h"
 #include "study/families.h"
-#include "vision/trajectories.h"
+#include "vision/data/trajectories.h"
 
 #include <libgen.h>
 #include <stdlib.h>

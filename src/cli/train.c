@@ -7,7 +7,7 @@
 #include "cli/terminal.h"
 #include "nn/folder.h"
 #include "train/loop.h"
-#include "vision/trajectories.h"
+#include "vision/data/trajectories.h"
 
 #include <inttypes.h>
 #include <math.h>

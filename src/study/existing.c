@@ -5,7 +5,7 @@
 #include "base/files.h"
 #include "nn/folder.h"
 #include "train/run.h"
-#include "vision/dataset.h"
+#include "vision/data/dataset.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -6,7 +6,7 @@
 #include "study/children.h"
 #include "study/choices.h"
 #include "study/options.h"
-#include "vision/image.h"
+#include "vision/data/image.h"
 
 typedef enum { IN_RANGE, BEYOND, RANGES, BELOW = RANGES } Range;
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "nn/source.h"
-#include "vision/augment.h"
+#include "vision/data/augment.h"
 #include "vision/vit.h"
 
 typedef struct {

@@ -1,8 +1,8 @@
 // Runs a vision transformer on values in memory, in the data's own units.
 #pragma once
 
-#include "vision/trajectories.h"
-#include "vision/turn.h"
+#include "vision/data/trajectories.h"
+#include "vision/data/turn.h"
 #include "vision/vit.h"
 
 typedef struct {

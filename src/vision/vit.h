@@ -5,10 +5,10 @@
 #include "base/fields.h"
 #include "nn/model.h"
 #include "position/position.h"
-#include "vision/channels.h"
-#include "vision/frame_config.h"
-#include "vision/group_config.h"
-#include "vision/image.h"
+#include "vision/data/channels.h"
+#include "vision/data/image.h"
+#include "vision/frame/config.h"
+#include "vision/group/config.h"
 
 #define POOLING_NAMES "cls|mean"
 typedef enum { POOL_CLASS_TOKEN, POOL_MEAN } Pooling;
@@ -94,7 +94,7 @@ Capacity vit_capacity(const Vit *vit);
 void vit_add_image(const Vit *vit, Batch *batch);
 void vit_cut_patches(const Vit *vit, Batch *batch, int64_t sequence, const float *values);
 
-// vit_folder.c
+// folder.c
 
 bool vit_config_read(VitConfig *config, Arena *arena, const char *folder, Error *error);
 bool vit_load_weights(Vit *vit, const char *folder, bool adapting, Error *error);

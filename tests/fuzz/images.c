@@ -1,9 +1,9 @@
 // Data sets of images and fields, and single pictures.
 #include "parsers.h"
 
-#include "vision/dataset.h"
-#include "vision/decode.h"
-#include "vision/trajectories.h"
+#include "vision/data/dataset.h"
+#include "vision/data/decode.h"
+#include "vision/data/trajectories.h"
 
 #include <math.h>
 
