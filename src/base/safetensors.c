@@ -21,7 +21,8 @@ int64_t shape_count(Shape shape) {
     return count;
 }
 
-const char *shape_text(Arena *arena, Shape shape) {
+// "[3, 4]"
+static const char *shape_text(Arena *arena, Shape shape) {
     const char *text = "";
     for (int i = 0; i < shape.rank; i++)
         text = arena_format(arena, "%s%s%" PRId64, text, i ? ", " : "", shape.size[i]);

@@ -11,7 +11,6 @@ typedef struct {
 } Shape;
 
 int64_t shape_count(Shape shape);
-const char *shape_text(Arena *arena, Shape shape); // "[3, 4]"
 
 typedef enum { STORED_F32, STORED_F16, STORED_BF16, STORED_I32, STORED_OTHER } StoredType;
 

@@ -21,7 +21,8 @@ static int32_t *token_slot(const Vocabulary *vocabulary, Bytes spelling) {
     }
 }
 
-int32_t bpe_find_token(const Vocabulary *vocabulary, Bytes spelling) {
+// -1 if there is none.
+static int32_t find_token(const Vocabulary *vocabulary, Bytes spelling) {
     return *token_slot(vocabulary, spelling) - 1;
 }
 
@@ -148,7 +149,7 @@ static bool encode_word(Encoder *encoder, const char *word, int64_t size) {
     RESERVE(encoder->arena, *encoder->ids, size);
     int32_t *ids = encoder->ids->items + encoder->ids->count, count = 0;
     int32_t whole =
-        bpe->whole_words ? bpe_find_token(encoder->vocabulary, (Bytes){(const uint8_t *)word, size}) : -1;
+        bpe->whole_words ? find_token(encoder->vocabulary, (Bytes){(const uint8_t *)word, size}) : -1;
     if (whole >= 0) ids[count++] = whole;
     for (int64_t i = 0; whole < 0 && i < size; i++) {
         ids[count] = bpe->byte_ids[(uint8_t)word[i]];

@@ -22,6 +22,6 @@ typedef struct {
 // Becomes the vocabulary's model. `most` bounds the number of tokens and that of merges.
 Bpe *bpe_new(Arena *arena, Vocabulary *vocabulary, int64_t most);
 void bpe_add_token(Vocabulary *vocabulary, int32_t id, Bytes spelling);
-int32_t bpe_find_token(const Vocabulary *vocabulary, Bytes spelling); // -1 if none
+
 void bpe_add_merge(Vocabulary *vocabulary, int32_t left, int32_t right, int32_t merged);
 bool bpe_add_pattern(Vocabulary *vocabulary, Arena *arena, const char *pattern, Error *error);
