@@ -15,6 +15,7 @@ FISH_COMPLETION := share/fish/vendor_completions.d/phasor.fish
 
 # After a cross-compilation, EMULATOR runs the program.
 $(BUILD)/phasor.1: packaging/phasor.1.in $(BUILD)/phasor
+	rm -f $@ $@.tables # which may be root's, after `sudo make install`
 	$(EMULATOR) $(BUILD)/phasor --manual >$@.tables
 	sed -e 's/@VERSION@/$(VERSION)/' -e '/@TABLES@/{r $@.tables' -e 'd}' $< >$@
 

@@ -311,11 +311,29 @@ static void bad_studies_train_nothing(UNUSED void **state) {
     assert_refused(phasor(&arena, "report images"), 1, "holds no run");
 }
 
+static void a_report_takes_gpt2_and_spares_the_users_files(UNUSED void **state) {
+    OK("train --model gpt2 --tokenizer bytes " TEXT "--steps 2 --out gpt2");
+    assert_contains(OK("report gpt2 --out drawn").out, "learned");
+    OK("report gpt2 --out drawn");
+    scratch_text(&arena, "mine", "results.csv", "precious\n");
+    assert_refused(phasor(&arena, "report gpt2 --out mine"), 1, "mine/results.csv is not as Phasor wrote it");
+    assert_string_equal(READ("mine/results.csv"), "precious\n");
+}
+
+static void a_study_may_not_lie_among_its_data(UNUSED void **state) {
+    assert_refused(
+        phasor(&arena, "compare --model vit --pos rope --data images --steps 1 --out images/study"), 2,
+        "would lie among their data");
+    assert_false(path_exists("images/study"));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(arms_share_batches_and_weights),
         cmocka_unit_test(a_factor_may_rest_on_the_arms_yarn),
         cmocka_unit_test(only_what_is_new_runs),
+        cmocka_unit_test(a_report_takes_gpt2_and_spares_the_users_files),
+        cmocka_unit_test(a_study_may_not_lie_among_its_data),
         cmocka_unit_test(rates_are_chosen_apart_from_the_test),
         cmocka_unit_test(a_file_spans_domains_and_survives_divergence),
         cmocka_unit_test(a_stopped_study_resumes),

@@ -139,6 +139,21 @@ static void each_document_gets_a_line_of_ids(UNUSED void **state) {
     assert_refused(phasor(&arena, "tokenizer encode byte --text a"), 1, "give bytes");
 }
 
+static void a_row_may_hold_an_unsigned_hash(UNUSED void **state) {
+    scratch_text(&arena, ".", "hashed.jsonl", "{\"simhash\": 18446744073709551615, \"text\": \"ab\"}\n");
+    assert_string_equal(OK("tokenizer encode bytes --data hashed.jsonl").out, "97 98\n");
+}
+
+static void models_and_shards_keep_their_tokenizers(UNUSED void **state) {
+    OK("export lm --out exported");
+    OK("prepare --tokenizer bytes --data prose.txt --out prepared");
+    assert_refused(phasor(&arena, "tokenizer train --data prose.txt --overwrite --out exported"), 1,
+                   "needs its own tokenizer");
+    assert_refused(phasor(&arena, "tokenizer train --data prose.txt --overwrite --out prepared"), 1,
+                   "shards");
+    assert_refused(phasor(&arena, "export lm --overwrite --out prepared"), 1, "shards");
+}
+
 static void rows_never_pass_for_prose(UNUSED void **state) {
     assert_stopped(phasor(&arena, "eval perplexity lm --data /dev/stdin %s", piped(ROWS)), 1, "ln -s");
     assert_int_equal(mkfifo("piped.jsonl", 0600), 0);
@@ -220,6 +235,8 @@ int main(void) {
         cmocka_unit_test(other_encodings_are_named_with_their_line),
         cmocka_unit_test(the_vocabulary_follows_the_text_and_not_the_file),
         cmocka_unit_test(each_document_gets_a_line_of_ids),
+        cmocka_unit_test(a_row_may_hold_an_unsigned_hash),
+        cmocka_unit_test(models_and_shards_keep_their_tokenizers),
         cmocka_unit_test(rows_never_pass_for_prose),
         cmocka_unit_test(a_zip_may_hold_any_names),
         cmocka_unit_test(long_lines_are_read_or_refused_by_name),

@@ -4,6 +4,7 @@
 #include "cli/settings.h"
 #include "cli/terminal.h"
 #include "nn/folder.h"
+#include "tokenizer/corpus.h"
 #include "train/run.h"
 
 #include <math.h>
@@ -14,7 +15,7 @@ static bool check_destination(const Settings *s, Error *error) {
     if (path_is_same(s->model, s->out))
         return FAIL(error, "%s is the model itself; choose another --out", s->out);
     if (run_was_started(s->out)) return FAIL(error, "%s holds a run; choose another --out", s->out);
-    return s->overwrite || run_folder_is_free(s->out, error);
+    return corpus_folder_is_free(s->out, error) && (s->overwrite || run_folder_is_free(s->out, error));
 }
 
 static bool check_fp16_range(const Weights *weights, Error *error) {

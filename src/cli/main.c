@@ -48,7 +48,8 @@ static bool set_up(const Entry *entry, Command *command, Error *error) {
         return FAIL_USAGE(error, "only train, compare and bench use several ranks; run %s as one process",
                           entry->name);
     if (entry->bit & LOADS && !settings->model && !settings->predictions)
-        return FAIL_USAGE(error, "name the model: phasor %s MODEL%s", entry->name, entry->bit == SCROLLS ? "; or score a file with --predictions" : "");
+        return FAIL_USAGE(error, "name the model: phasor %s MODEL%s", entry->name,
+                          entry->bit == SCROLLS ? "; or score a file with --predictions" : "");
     if (settings->model && !(settings->model = find_model(command, settings->model, error))) return false;
     if (entry->bit & (SYMMETRY | INSPECT) && !settings->backend.precision)
         settings->backend.precision = PRECISION_FP32; // bf16's noise hides the defects

@@ -4,6 +4,27 @@
 #include "base/fields.h"
 #include "base/files.h"
 #include "base/lock.h"
+#include "study/report.h"
+
+#include <string.h>
+
+static bool may_replace(const char *folder, const char *name, const char *start, Error *error) {
+    SCOPED_ARENA(scratch);
+    const char *path = path_join(&scratch, folder, name);
+    Bytes file;
+    if (!path_exists(path)) return true;
+    if (!file_map(&file, &scratch, path, error)) return false;
+    return (file.size >= (int64_t)strlen(start) && memcmp(file.data, start, strlen(start)) == 0) ||
+           FAIL(error, "%s is not as Phasor wrote it, and would be replaced; choose another --out", path);
+}
+
+// For a report outside a study's own folder.
+static bool check_destination(Arena *arena, const char *out, Error *error) {
+    if (path_exists(path_join(arena, out, "study.json")))
+        return FAIL(error, "%s holds a study; choose another --out", out);
+    return may_replace(out, "results.csv", CSV_START, error) &&
+           may_replace(out, "report.html", REPORT_START, error);
+}
 
 // As far as it has come, without running anything.
 static bool report_study(Study *study, Command *command, const char *folder, Error *error) {
@@ -19,6 +40,7 @@ static bool report_study(Study *study, Command *command, const char *folder, Err
     Runner runner = make_runner(command);
     runner.read_only = true;
     s->out = s->out ? s->out : folder;
+    if (!path_is_same(s->out, folder) && !check_destination(study->arena, s->out, error)) return false;
     return run_study(study, command, json, &runner, error);
 }
 
@@ -37,8 +59,7 @@ bool command_report(Command *command, Error *error) {
         PUSH(arena, study.command, folder);
     }
     study.folder = s->out = s->out ? s->out : "runs/report";
-    if (path_exists(path_join(arena, s->out, "study.json")))
-        return FAIL(error, "%s holds a study; choose another --out", s->out);
+    if (!check_destination(arena, s->out, error)) return false;
     Runner runner = make_runner(command);
     json_t *options = test_options(command);
     if (s->measure) {

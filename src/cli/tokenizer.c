@@ -12,8 +12,11 @@
 enum { MAX_ID_BYTES = 1 << 28 }; // on standard input
 
 static bool may_save(const Settings *s, Error *error) {
-    if (run_was_started(s->out))
-        return FAIL(error, "%s holds a run, which needs its own tokenizer; choose another --out", s->out);
+    SCOPED_ARENA(scratch);
+    if (run_was_started(s->out) || path_exists(path_join(&scratch, s->out, "config.json")))
+        return FAIL(error, "%s holds a run or a model, which needs its own tokenizer; choose another --out",
+                    s->out);
+    if (!corpus_folder_is_free(s->out, error)) return false;
     return s->overwrite || !tokenizer_in_folder(s->out) ||
            FAIL(error, "%s already holds a tokenizer; choose another --out, or pass --overwrite", s->out);
 }

@@ -102,7 +102,11 @@ static bool add_run(Study *study, const char *folder, Error *error) {
     }
     if (!facts_read(&trial.facts, arena, folder, error)) return false;
     json_t *options = options_merge(arena, trial.facts.options, NULL),
-           *pos = json_member(json_member(folder_config(arena, folder, error), "phasor"), "pos");
+           *config = folder_config(arena, folder, error),
+           *pos = json_member(json_member(config, "phasor"), "pos");
+    // Plain GPT-2 is saved just as transformers saves it.
+    if (!pos && json_equal(json_member(config, "model_type"), json_keep(arena, json_string("gpt2"))))
+        pos = json_keep(arena, json_string("learned"));
     if (!json_is_string(pos) && !trial.facts.equivariant)
         return FAIL(error, "%s/config.json names no encoding; restore it, or leave the run out", folder);
     trial.seed = json_integer_value(json_member(options, "seed"));
@@ -179,7 +183,7 @@ bool study_of_runs(Study *study, Strings runs, const Retest *retest, Error *erro
         if (!choose_held_out(d, arena, error) || !domain_choose_points(d, arena, error))
             return FAIL_AT(error, "%s", d->name);
         json_t *inputs = json_keep(arena, json_object()); // so that changed data is tested again
-        if (!inputs_add(inputs, d->eval, error)) return false;
+        if (!inputs_add(inputs, study, d->eval, error)) return false;
         EACH (arm, d->arms)
             EACH (trial, arm->trials)
                 trial->notes = arena_format(arena, "%s-%s", trial->notes, options_digest(arena, inputs));

@@ -25,7 +25,7 @@ static bool hash_path(uint64_t *hash, const char *path, bool is_model, Error *er
 }
 
 // A path that does not exist may be a name, and is for the commands to judge.
-bool inputs_add(json_t *hashes, const json_t *options, Error *error) {
+bool inputs_add(json_t *hashes, const Study *study, const json_t *options, Error *error) {
     static const char *const KEYS[] = {"data", "val-data", "tokenizer", "init"};
     SCOPED_ARENA(scratch);
     for (int64_t key = 0; key < COUNT(KEYS); key++) {
@@ -36,7 +36,13 @@ bool inputs_add(json_t *hashes, const json_t *options, Error *error) {
             if (input_is_pipe(*path))
                 return FAIL_USAGE(error, "%s is a pipe, which only one run could read; save it as a file",
                                   *path);
-            if (!hash_path(&hash, *path, !path_has_ending(KEYS[key], "data"), error)) return false;
+            bool is_data = path_has_ending(KEYS[key], "data");
+            if (is_data && path_is_within(study->folder, *path))
+                return FAIL_USAGE(
+                    error,
+                    "the results in %s would lie among their data, in %s; give --out a folder elsewhere",
+                    study->folder, *path);
+            if (!hash_path(&hash, *path, !is_data, error)) return false;
             json_object_set_new(hashes, *path, json_string(arena_format(&scratch, "%016" PRIx64, hash)));
         }
     }
@@ -51,9 +57,10 @@ bool study_check_inputs(Study *study, Error *error) {
     Arena *arena = study->arena;
     json_t *now = json_keep(arena, json_object()), *hash;
     EACH (d, study->domains) {
-        if (!inputs_add(now, d->train, error) || !inputs_add(now, d->eval, error)) return false;
+        if (!inputs_add(now, study, d->train, error) || !inputs_add(now, study, d->eval, error)) return false;
         EACH (arm, d->arms)
-            if (!inputs_add(now, arm->train, error) || !inputs_add(now, arm->eval, error)) return false;
+            if (!inputs_add(now, study, arm->train, error) || !inputs_add(now, study, arm->eval, error))
+                return false;
     }
     const json_t *before = NULL;
     if (path_exists(record_path(study)) && !(before = json_read_object(arena, record_path(study), error)))

@@ -26,7 +26,7 @@ json_t *ready_to_run(Arena *arena, const Domain *domain, const json_t *options);
 // inputs.c
 
 // Adds a hash for each file or folder that the options name.
-bool inputs_add(json_t *hashes, const json_t *options, Error *error);
+bool inputs_add(json_t *hashes, const Study *study, const json_t *options, Error *error);
 
 // Fails if what the study's runs have read has changed. The hashes are saved once it has passed its checks.
 bool study_check_inputs(Study *study, Error *error);

@@ -22,3 +22,8 @@ const char *arm_noun(const Study *study); // "encoding", or "model" if arms diff
 
 bool study_write_csv(const Study *study, const char *path, Error *error);
 bool study_write_report(const Study *study, const char *folder, Error *error); // report.html and figures/
+
+// How results.csv and report.html begin, which tells them from a user's own files of those names.
+#define CSV_START "domain,arm,measure,at,seed,against,note,value,low,high,p_holm,seeds\n"
+#define REPORT_START                                                                                         \
+    "<!DOCTYPE html>\n<html lang='en'><head><meta charset='utf-8'><meta name='generator' content='Phasor'>"

@@ -65,6 +65,11 @@ int json_lines_next(JsonLines *lines, JsonRow *row, Error *error) {
         return error_locate(error, "%s, line %" PRId64, lines->row.path, lines->row.line), -1;
     json_error_t fault;
     lines->row.value = json_loadb(lines->line.items, lines->line.count, JSON_ALLOW_NUL, &fault);
+    // An unsigned 64-bit hash, as web corpora have, is past Jansson's integers. No field that we read holds
+    // one.
+    if (!lines->row.value && json_error_code(&fault) == json_error_numeric_overflow)
+        lines->row.value = json_loadb(lines->line.items, lines->line.count,
+                                      JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &fault);
     lines->any_rows = true;
     *row = lines->row;
     if (json_is_object(row->value)) return 1;

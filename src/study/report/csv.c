@@ -87,7 +87,7 @@ bool study_write_csv(const Study *study, const char *path, Error *error) {
     SCOPED_ARENA(scratch);
     Output *output = output_open(&scratch, path, error);
     if (!output) return false;
-    fputs("domain,arm,measure,at,seed,against,note,value,low,high,p_holm,seeds\n", output->stream);
+    fputs(CSV_START, output->stream);
     EACH (d, study->domains) {
         EACH (arm, d->arms) put_arm(output->stream, d, arm);
         for (int64_t i = 0; i < d->persistence.count; i++)

@@ -135,7 +135,8 @@ static void put_header(Page *page) {
     Arena *arena = page->arena;
     const char *title = study->title ? study->title : default_title(arena, study);
     put(page->out,
-        "<!DOCTYPE html>\n<html lang='en'><head><meta charset='utf-8'><meta name='viewport' "
+        REPORT_START
+        "<meta name='viewport' "
         "content='width=device-width,initial-scale=1'>"
         "<meta http-equiv='Content-Security-Policy' content=\"default-src 'none'; style-src 'unsafe-inline'; "
         "img-src data:\">"
