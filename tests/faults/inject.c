@@ -18,7 +18,7 @@
 #include <unwind.h>
 
 static Plan *plan; // NULL in other programs, such as the shell
-static bool counts_allocations;
+static bool is_first_process, counts_allocations;
 
 enum { MOST_FILES = 256 };
 static char names[MOST_FILES][NAME_MAX + 1]; // by descriptor
@@ -38,7 +38,23 @@ __attribute__((constructor)) static void read_plan(void) {
     if (shared == MAP_FAILED) abort();
     close(file);
     plan = shared;
-    counts_allocations = plan->processes++ == 0;
+    is_first_process = plan->processes++ == 0;
+}
+
+typedef int Main(int, char **, char **);
+static Main *program_main;
+
+// Allocations count from here. Earlier ones are the libraries' own, with no file open yet, and CUDA's runtime
+// does not check them.
+static int counting_main(int count, char **words, char **environment) {
+    counts_allocations = is_first_process;
+    return program_main(count, words, environment);
+}
+
+// NOLINTNEXTLINE(bugprone-reserved-identifier): the C library's, which calls main
+int __libc_start_main(Main *main, int count, char **words, void *init, void *fini, void *end, void *stack) {
+    program_main = main;
+    return REAL(__libc_start_main)(counting_main, count, words, init, fini, end, stack);
 }
 
 typedef struct {
