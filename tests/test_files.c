@@ -152,6 +152,7 @@ static void models_and_shards_keep_their_tokenizers(UNUSED void **state) {
     assert_refused(phasor(&arena, "tokenizer train --data prose.txt --overwrite --out prepared"), 1,
                    "shards");
     assert_refused(phasor(&arena, "export lm --overwrite --out prepared"), 1, "shards");
+    assert_refused(phasor(&arena, "train --data prose.txt --overwrite --out prepared"), 1, "shards");
 }
 
 static void rows_never_pass_for_prose(UNUSED void **state) {

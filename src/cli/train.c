@@ -6,6 +6,7 @@
 #include "cli/signals.h"
 #include "cli/terminal.h"
 #include "nn/folder.h"
+#include "tokenizer/corpus.h"
 #include "train/loop.h"
 #include "vision/data/trajectories.h"
 
@@ -91,7 +92,9 @@ static bool find_run(json_t **record, Command *command, Error *error) {
             error,
             "%s is the model of --init, and would be lost if the run were killed; choose another --out",
             s->out);
-    return s->overwrite || s->dry_run || run_folder_is_free(s->out, error);
+    if (s->dry_run) return true;
+    // Shards are useless without the tokenizer beside them, which a run would replace.
+    return s->overwrite ? corpus_folder_is_free(s->out, error) : run_folder_is_free(s->out, error);
 }
 
 // A folder of text is read whole, so a run inside it would become part of its own data.
