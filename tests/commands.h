@@ -39,3 +39,9 @@ static inline const char *times_table(int lines) {
         text = arena_format(&arena, "%s%d times %d is %d.\n", text, i, i % 7, i * (i % 7));
     return text;
 }
+
+static inline int64_t occurrences(const char *text, const char *words) {
+    int64_t count = 0;
+    for (; (text = strstr(text, words)); text++) count++;
+    return count;
+}

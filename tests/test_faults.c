@@ -73,12 +73,6 @@ static void run_undisturbed(const char *command) {
     require(outcome.status == 0, "phasor %s: status %d\n%s", command, outcome.status, outcome.err);
 }
 
-static int64_t occurrences(const char *text, const char *words) {
-    int64_t count = 0;
-    for (; (text = strstr(text, words)); text++) count++;
-    return count;
-}
-
 // Kills the command at the first call that the trace gives as this line.
 static void run_until(const char *command, const char *line) {
     SCOPED_ARENA(scratch);

@@ -10,10 +10,9 @@ static const char *in_roff(const char *text, size_t length) {
 }
 
 static void all_three_know_every_option_of_train(UNUSED void **state) {
-    const char *help = phasor_ok(&arena, "train --help").out, *manual = phasor_ok(&arena, "--manual").out;
+    const char *help = OK("train --help").out, *manual = OK("--manual").out;
     int count = 0;
-    for (const char *line = phasor_ok(&arena, "--complete train --").out; *line;
-         line = strchr(line, '\n') + 1) {
+    for (const char *line = OK("--complete train --").out; *line; line = strchr(line, '\n') + 1) {
         int length = (int)strcspn(line, "\n");
         if (strncmp(line, "--help\n", 7) == 0) continue;
         assert_contains(help, arena_format(&arena, "\n  %.*s", length, line));
@@ -25,9 +24,9 @@ static void all_three_know_every_option_of_train(UNUSED void **state) {
 }
 
 static void all_three_know_every_encoding(UNUSED void **state) {
-    const char *help = strstr(phasor_ok(&arena, "compare --help").out, "Encodings:"),
-               *manual = strstr(phasor_ok(&arena, "--manual").out, ".SH ENCODINGS"),
-               *completions = phasor_ok(&arena, "--complete train --pos ''").out;
+    const char *help = strstr(OK("compare --help").out, "Encodings:"),
+               *manual = strstr(OK("--manual").out, ".SH ENCODINGS"),
+               *completions = OK("--complete train --pos ''").out;
     require(help && manual, "no list of encodings");
     for (int64_t i = 0; i < ENCODING_COUNT; i++) {
         const char *name = ENCODINGS[i]->name;
@@ -53,14 +52,13 @@ static void completion_follows_the_place_in_the_line(UNUSED void **state) {
         {"nonsense --p", ""},
     };
     for (int64_t i = 0; i < COUNT(CASES); i++)
-        assert_string_equal(phasor_ok(&arena, "--complete %s", CASES[i][0]).out, CASES[i][1]);
+        assert_string_equal(OK("--complete %s", CASES[i][0]).out, CASES[i][1]);
 }
 
 static void the_program_names_itself(UNUSED void **state) {
     int major, minor, patch;
-    assert_int_equal(sscanf(phasor_ok(&arena, "--version").out, "phasor %d.%d.%d", &major, &minor, &patch),
-                     3);
-    assert_contains(phasor_ok(&arena, "--help").out, "eval perplexity");
+    assert_int_equal(sscanf(OK("--version").out, "phasor %d.%d.%d", &major, &minor, &patch), 3);
+    assert_contains(OK("--help").out, "eval perplexity");
     assert_contains(phasor(&arena, "%s", "").err, "Usage: phasor COMMAND");
     assert_refused(phasor(&arena, "eval paskey"), 2, "did you mean eval passkey?");
     assert_refused(phasor(&arena, "eval scrolls --data rows.jsonl"), 2, "--predictions");

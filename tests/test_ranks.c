@@ -42,12 +42,6 @@ static const char *on(int count, const char *which) {
                                  count, which);
 }
 
-static int64_t occurrences(const char *text, const char *words) {
-    int64_t count = 0;
-    for (; (text = strstr(text, words)); text++) count++;
-    return count;
-}
-
 static json_t *metrics_of(const char *folder) {
     json_t *lines = json_keep(&arena, json_array());
     char *rest = (char *)file_text(&arena, path_join(&arena, folder, "metrics.jsonl"));
